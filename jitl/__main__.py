@@ -1,0 +1,3 @@
+from jitl.cli import main
+
+main()

@@ -1,0 +1,59 @@
+"""Solvers for the problems in `jitl.core.problems`, behind one signature."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jitl.core.precision import precise_jit
+from jitl.core.problems import NonNegativeRidge, Problem, default_tolerance
+from jitl.core.solution import Solution, status_of
+from jitl.core.solvers.dual_newton import dual_newton
+from jitl.core.solvers.interior_point import interior_point
+from jitl.core.solvers.jaxopt_backend import jaxopt_solver
+from jitl.core.solvers.projected_gradient import projected_gradient
+
+# A method maps (problem, start, tolerance, max_steps) to (x, steps). `solve` alone decides whether x is optimal.
+Method = Callable[[Problem, Array, float, int], tuple[Array, Array]]
+
+
+def _newton(problem: Problem, start: Array, tolerance: float, max_steps: int) -> tuple[Array, Array]:
+    if isinstance(problem, NonNegativeRidge):
+        return dual_newton(problem, start, max_steps)
+    return interior_point(problem, tolerance, max_steps)
+
+
+_METHODS: dict[str, tuple[Method, int]] = {
+    "auto": (_newton, 500),
+    "newton": (_newton, 500),
+    "projected_gradient": (projected_gradient, 500_000),
+    "jaxopt": (jaxopt_solver, 200_000),
+}
+SOLVERS = tuple(_METHODS)
+
+
+@precise_jit("solver")
+def solve(
+    problem: Problem,
+    solver: str = "auto",
+    *,
+    start: Array | None = None,
+    tolerance: float | None = None,
+    max_steps: int | None = None,
+) -> Solution:
+    """Solve a `NonNegativeRidge` or a `MixtureLikelihood`.
+
+    `solver` is "newton" (which "auto" means, as it is the fastest), "projected_gradient" or "jaxopt". `start` is a
+    feasible guess; the interior-point method ignores it. The status is CONVERGED if `problem.residual` is within
+    `tolerance`, whatever the method itself believes. Newton's methods go on past it, to near the rounding error.
+    """
+    if solver not in _METHODS:
+        raise ValueError(f"solver must be one of {SOLVERS}, got {solver!r}.")
+    method, usual_steps = _METHODS[solver]
+    cold = problem.start()
+    tolerance = default_tolerance(cold) if tolerance is None else tolerance
+    x, steps = method(
+        problem, cold if start is None else start, tolerance, usual_steps if max_steps is None else max_steps
+    )
+    residual = problem.residual(x)
+    return Solution(x, status_of(residual, tolerance), residual, jnp.asarray(steps, jnp.int32))

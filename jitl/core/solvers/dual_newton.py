@@ -1,0 +1,72 @@
+"""Newton's method on the dual of `NonNegativeRidge`, which has one unknown per row.
+
+x = max(Aᵀu, 0) / gamma, where u minimises |u|²/2 + |max(Aᵀu, 0)|²/(2 gamma) - yᵀu. That function is piecewise
+quadratic, so the method is exact as soon as the set of positive entries repeats.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jitl.core.linalg import combine_rows, saddle_solver
+from jitl.core.precision import epsilon
+from jitl.core.problems import NonNegativeRidge
+
+_LINE_SEARCH_STEPS = 30
+
+
+class _State(NamedTuple):
+    u: Array
+    scores: Array  # Aᵀu
+    x: Array
+    finished: Array
+    steps: Array
+
+
+def _step_length(problem: NonNegativeRidge, state: _State, move: Array, score_move: Array) -> Array:
+    """Minimise the dual along `move`, by Newton's method on its increasing slope, kept within a bracket."""
+    offset, curvature = problem.gamma * (state.u - problem.y) @ move, problem.gamma * move @ move
+
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        length, _, low, high, count = carry
+        scores = state.scores + length * score_move
+        slope = offset + length * curvature + (jnp.maximum(scores, 0) * score_move).sum()
+        low, high = jnp.where(slope < 0, length, low), jnp.where(slope < 0, high, length)
+        guess = length - slope / (curvature + jnp.where(scores > 0, score_move**2, 0).sum())
+        return jnp.where((low <= guess) & (guess <= high), guess, (low + high) / 2), length, low, high, count + 1
+
+    def moving(carry: tuple[Array, ...]) -> Array:
+        length, previous, _, _, count = carry
+        return (jnp.abs(length - previous) > 0.01 * length) & (count < _LINE_SEARCH_STEPS)
+
+    one = jnp.ones((), move.dtype)
+    return lax.while_loop(moving, refine, (one, 0 * one, 0 * one, one, jnp.int32(0)))[0]
+
+
+def dual_newton(problem: NonNegativeRidge, start: Array, max_steps: int) -> tuple[Array, Array]:
+    A, y, gamma = problem
+
+    def step(state: _State) -> _State:
+        positive = state.scores > 0
+        solve = saddle_solver(A, jnp.ones_like(y), positive.astype(A.dtype) / gamma)
+        u, x = solve(y, jnp.zeros_like(start))
+        # Dividing by a small gamma magnifies the error of u. One refinement recovers those digits.
+        u_error, x_error = solve(y - u - A @ x, combine_rows(u, A) - gamma * x)
+        u, x = u + u_error, x + x_error
+        scores = jnp.where(positive, gamma * x, combine_rows(u, A))
+        # Entries that flip within rounding of 0 would otherwise cycle.
+        flipped = jnp.where(positive, -scores, scores) > 16 * epsilon(A) * jnp.abs(scores).max()
+        length = _step_length(problem, state, u - state.u, scores - state.scores)
+        return _State(
+            state.u + length * (u - state.u),
+            state.scores + length * (scores - state.scores),
+            x,
+            ~flipped.any(),
+            state.steps + 1,
+        )
+
+    u = y - A @ start
+    first = _State(u, combine_rows(u, A), start, jnp.bool_(False), jnp.int32(0))
+    last = lax.while_loop(lambda state: ~state.finished & (state.steps < max_steps), step, first)
+    return problem.project(last.x), last.steps

@@ -1,0 +1,98 @@
+"""The weight function of Garcke & Vanck (2014), and the two problems that fit it.
+
+With z = (x, label_scale · y), w(z) = Σ_l alpha_l k_eta(z, z_l) over the N source rows. The builders take squared
+distances, which a whole grid of settings shares.
+"""
+
+import chex
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jitl.core.kernels import gaussian, gaussian_kernel, squared_distances
+from jitl.core.precision import precise_jit, safe_divide
+from jitl.core.problems import MixtureLikelihood, NonNegativeRidge
+
+
+@precise_jit()
+def joint_points(X: Array, y: Array, label_scale: ArrayLike) -> Array:
+    """The rows z = (x, label_scale · y), shape (n, D + 1)."""
+    chex.assert_shape(X, (len(y), None))
+    return jnp.column_stack([X, label_scale * y])
+
+
+def joint_distances(distances: Array, y_rows: Array, y_columns: Array, label_scale: ArrayLike) -> Array:
+    """Squared distances between joint points, from those between their features."""
+    chex.assert_shape(distances, (len(y_rows), len(y_columns)))
+    return distances + (label_scale * (y_rows[:, None] - y_columns)) ** 2
+
+
+@precise_jit()
+def weight_function(Z: Array, Z_source: Array, alpha: Array, eta: ArrayLike) -> Array:
+    """w at each row of Z."""
+    chex.assert_shape(alpha, (len(Z_source),))
+    return gaussian_kernel(Z, Z_source, eta) @ alpha
+
+
+def scale_to_mean_one(alpha: Array, weights: Array, present: Array) -> tuple[Array, Array]:
+    """Scale alpha and its weights (..., N) so that the weights average 1 over the rows where `present` is 1.
+
+    A fit whose weights all vanish prefers no row to another, so it gives equal weights and an alpha of 0.
+    """
+    mean = weights.sum(axis=-1, keepdims=True) / present.sum()
+    vanished = mean < jnp.finfo(weights.dtype).tiny ** 0.75
+    mean = jnp.where(vanished, jnp.inf, mean)
+    return alpha / mean, jnp.where(vanished, present, weights / mean)
+
+
+@precise_jit()
+def ditl_problem(
+    distances: Array,
+    joint: Array,
+    source_dual: Array,
+    y_target: Array,
+    sigma: ArrayLike,
+    eta: ArrayLike,
+    gamma: ArrayLike,
+) -> NonNegativeRidge:
+    """DITL's step 2, whose solution is alpha: A[i, l] = source_dual_l k_sigma(x_i, x_l) k_eta(z_i, z_l).
+
+    `distances` and `joint` (M, N) are the squared distances from target to source rows, in x and in z.
+    """
+    chex.assert_shape([distances, joint], (len(y_target), len(source_dual)))
+    return NonNegativeRidge(
+        source_dual * gaussian(distances / sigma**2 + joint / eta**2, 1.0), y_target, jnp.asarray(gamma)
+    )
+
+
+@precise_jit()
+def klitl_problem(joint: Array, bump_means: Array, eta: ArrayLike) -> tuple[MixtureLikelihood, Array]:
+    """KLITL as a mixture, whose solution x gives alpha = x / bump_means.
+
+    `joint` (M, N) holds the squared distances in z from target to source rows. `bump_means` (N,) is each bump's mean
+    over the source, or 0 to leave the bump out. Also returns the log of the factor taken out of each row, without
+    which distant domains would underflow: log w(z_i) = log (L x)_i + that.
+    """
+    chex.assert_shape(joint, (None, len(bump_means)))
+    logs = joint * (-0.5 / eta**2) + jnp.log(safe_divide(jnp.ones_like(bump_means), bump_means))
+    row_logs = logs.max(axis=1)
+    share = jnp.full(len(joint), 1 / len(joint), logs.dtype)
+    return MixtureLikelihood(jnp.exp(logs - row_logs[:, None]), share), row_logs
+
+
+@precise_jit()
+def ditl_objective(alpha: Array, A: Array, y_target: Array, gamma: Array) -> Array:
+    """|y_target - A alpha|² + gamma |alpha|², which DITL minimises over alpha >= 0."""
+    chex.assert_shape(A, (len(y_target), len(alpha)))
+    return NonNegativeRidge(A, y_target, gamma).objective(alpha)
+
+
+@precise_jit()
+def klitl_objective(alpha: Array, Z_target: Array, Z_source: Array, eta: ArrayLike) -> Array:
+    """The mean of log w over the target rows, which KLITL maximises over alpha >= 0 with a mean source weight of 1."""
+    chex.assert_shape(alpha, (len(Z_source),))
+    logs = -0.5 * squared_distances(Z_target, Z_source, eta)
+    # Shifting by the nearest bump in use avoids underflow. The cap keeps 0 · inf from unused bumps that are nearer.
+    shift = jnp.where(alpha > 0, logs, -jnp.inf).max(axis=1, keepdims=True)
+    cap = jnp.log(jnp.finfo(logs.dtype).max) / 2
+    return (jnp.log(jnp.exp(jnp.minimum(logs - shift, cap)) @ alpha) + shift[:, 0]).mean()

@@ -1,0 +1,58 @@
+"""Checks hyperparameters, and supplies the grids of those left at None."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jitl.estimators.scaling import moments
+from jitl.search.task import Task
+
+_MAY_BE_ZERO = ("ridge", "source_strength", "label_scale")
+_MOST_SETTINGS = 10**7
+
+# Widths are multiples of the root mean square distance between rows.
+_SIGMAS = np.array([0.18, 0.35, 0.7, 1.4, 2.8, 5.6])
+_ETAS = np.array([0.1, 0.2, 0.4, 0.8])
+# Smaller ridges than these drown in the rounding of the kernel matrix.
+_RIDGES = {"float64": 10.0 ** np.arange(-5, 2), "float32": 10.0 ** np.arange(-3, 2)}
+_STRENGTHS = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 1])
+# Multiples of `DITLWeighting.unit`.
+_GAMMAS, _PAPER_GAMMAS = np.array([0.01, 10]), 10.0 ** np.arange(-3, 2)
+
+
+def checked_values(name: str, value: Any) -> np.ndarray:
+    values = np.atleast_1d(np.asarray(value if np.ndim(np.array(value, dtype=object)) < 2 else None))
+    if values.dtype.kind not in "iuf" or not values.size:
+        raise ValueError(f"{name} must be a number, a non-empty flat sequence of numbers, or None; got {value!r}.")
+    allowed = np.isfinite(values) & (values >= 0 if name in _MAY_BE_ZERO else values > 0)
+    if not allowed.all():
+        kind = "finite and not negative" if name in _MAY_BE_ZERO else "finite and positive (not zero or negative)"
+        raise ValueError(f"{name} must be {kind}, got {values[~allowed][0]}.")
+    return values.astype(np.float64)
+
+
+def complete_grid(given: Mapping[str, np.ndarray | None], task: Task, paper: bool) -> dict[str, np.ndarray]:
+    """Fill in the defaults. None of them depends on a target label."""
+    source, target = task.source, task.target
+    source_variance, target_variance = ((moments(rows.X, rows.weights)[1] ** 2).sum() for rows in (source, target))
+    variance = np.average([source_variance, target_variance], weights=[source.weights.sum(), target.weights.sum()])
+    label_spread = float(moments(source.y, source.weights)[1])
+    # The label then counts as much as all features together.
+    balanced = np.sqrt(source_variance) / label_spread if source_variance and label_spread and not paper else 1.0
+    label_scale = np.array([balanced]) if given.get("label_scale") is None else np.asarray(given["label_scale"])
+    defaults = {
+        "sigma": _SIGMAS * (np.sqrt(2 * variance) or 1),
+        "ridge": _RIDGES[task.dtype.name],
+        "label_scale": label_scale,
+        "eta": _ETAS * (np.sqrt(2 * (source_variance + (np.median(label_scale) * label_spread) ** 2)) or 1),
+        "gamma": _PAPER_GAMMAS if paper else _GAMMAS,
+        "source_strength": np.ones(1) if paper or not len(source.y) else _STRENGTHS,
+    }
+    grid = {name: defaults[name] if values is None else values for name, values in given.items()}
+    count = np.prod([float(len(values)) for values in grid.values()])
+    if count > _MOST_SETTINGS:
+        raise ValueError(
+            f"The grids of {', '.join(grid)} make {count:,.0f} settings, and the limit is {_MOST_SETTINGS:,}."
+        )
+    return grid

@@ -1,0 +1,158 @@
+"""The one parser for every way of passing data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array, column_or_1d
+
+from jitl.search.task import Domain
+
+
+class Samples(NamedTuple):
+    """Checked float64 rows. With one domain, all rows are the target."""
+
+    source: Domain
+    target: Domain  # its labelled rows
+    groups: np.ndarray | None  # one per labelled target row
+    columns: list | None
+
+
+@contextmanager
+def blaming(argument: str) -> Iterator[None]:
+    """Put the argument's name on a library's error."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"{argument}: {error}") from error
+
+
+def column_names(X: Any) -> list | None:
+    return list(X.columns) if hasattr(X, "columns") else None
+
+
+def check_columns(argument: str, columns: list | None, reference: str, expected: list | None) -> None:
+    if columns is None or expected is None or columns == expected:
+        return
+    missing, extra = (
+        [name for name in expected if name not in columns],
+        [name for name in columns if name not in expected],
+    )
+    causes = [f"{kind} {names}" for kind, names in (("it lacks", missing), ("it also has", extra)) if names]
+    cause = " and ".join(causes) or f"they are in another order, {columns} instead of {expected}"
+    raise ValueError(f"{argument} must have the same columns as {reference}, but {cause}.")
+
+
+def _check_finite(argument: str, values: np.ndarray, allow_nan: bool = False) -> np.ndarray:
+    bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
+    if bad.any():
+        place = np.argwhere(bad)[0]
+        where = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), place, strict=False))
+        raise ValueError(
+            f"{argument} contains {'NaN' if np.isnan(values[tuple(place)]) else 'infinity'}, first at {where}."
+        )
+    return values
+
+
+def features(argument: str, X: Any) -> np.ndarray:
+    with blaming(argument):
+        values = check_array(X, dtype=np.float64, ensure_all_finite=False)
+    return _check_finite(argument, values)
+
+
+def _per_row(argument: str, values: Any, owner: str, rows: int, allow_nan: bool = False) -> np.ndarray:
+    with blaming(argument):
+        vector = column_or_1d(
+            check_array(values, dtype=np.float64, ensure_all_finite=False, ensure_2d=False), warn=True
+        )
+    _check_length(argument, vector, owner, rows)
+    return _check_finite(argument, vector, allow_nan)
+
+
+def _check_length(argument: str, values: np.ndarray, owner: str, rows: int) -> None:
+    if values.shape != (rows,):
+        raise ValueError(
+            f"{argument} has shape {values.shape}, but needs one value for each of the {rows} rows of {owner}."
+        )
+
+
+def _domain(x_name: str, X: Any, y_name: str, y: Any, sample_weight: Any = None, unlabelled: bool = False) -> Domain:
+    X = features(x_name, X)
+    y = _per_row(y_name, y, x_name, len(X), allow_nan=unlabelled)
+    if sample_weight is None:
+        return Domain(X, y, np.ones(len(X)))
+    weights = _per_row(
+        "sample_weight", np.full(len(X), sample_weight) if np.isscalar(sample_weight) else sample_weight, x_name, len(X)
+    )
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight must not be negative, but is at row {np.argmax(weights < 0)}.")
+    return Domain(X, y, weights)
+
+
+def _groups(groups: ArrayLike | None, owner: str, rows: int) -> np.ndarray | None:
+    if groups is None:
+        return None
+    groups = np.asarray(groups)
+    _check_length("groups", groups, owner, rows)
+    return groups
+
+
+def _two_samples(X: Any, y: Any, X_target: Any, y_target: Any, sample_weight: Any, groups: Any) -> Samples:
+    if X_target is None or y_target is None:
+        given, absent = ("y_target", "X_target") if X_target is None else ("X_target", "y_target")
+        raise ValueError(f"{given} was given without {absent}: the target rows need both features and labels.")
+    check_columns("X_target", column_names(X_target), "X (X_source)", column_names(X))
+    source = _domain("X (X_source)", X, "y (y_source)", y, sample_weight)
+    target = _domain("X_target", X_target, "y_target", y_target)
+    if target.X.shape[1] != source.X.shape[1]:
+        raise ValueError(f"X_target has {target.X.shape[1]} features, but X (X_source) has {source.X.shape[1]}.")
+    return Samples(
+        source, target, _groups(groups, "X_target", len(target.y)), column_names(X) or column_names(X_target)
+    )
+
+
+def _stacked(X: Any, y: Any, sample_domain: Any, sample_weight: Any, groups: Any) -> Samples:
+    rows = _domain("X", X, "y", y, sample_weight, unlabelled=sample_domain is not None)
+    is_source, labelled = np.zeros(len(rows.y), bool), ~np.isnan(rows.y)
+    if sample_domain is not None:
+        ids = _per_row("sample_domain", sample_domain, "X", len(rows.y))
+        if (ids != ids.round()).any():
+            raise ValueError("sample_domain must hold integers: negative for the target, 0 or more for a source.")
+        is_source = ids >= 0
+        if is_source.all():
+            raise ValueError("sample_domain marks no target row: give target rows a negative id.")
+    if (is_source & ~labelled).any():
+        raise ValueError(
+            f"y contains NaN at source row {np.argmax(is_source & ~labelled)}; only target rows may lack a label."
+        )
+    is_target = ~is_source & labelled
+    if not is_target.any():
+        raise ValueError("y is NaN at every target row of sample_domain, but at least one needs a label.")
+    if not rows.weights[is_target].any():
+        raise ValueError("sample_weight is zero at every target row; at least one weight must be non-zero.")
+    groups = _groups(groups, "X", len(rows.y))
+    return Samples(
+        rows.rows(is_source), rows.rows(is_target), None if groups is None else groups[is_target], column_names(X)
+    )
+
+
+def parse(
+    X: Any,
+    y: Any,
+    *,
+    X_target: Any = None,
+    y_target: Any = None,
+    sample_domain: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> Samples:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if X_target is None and y_target is None:
+        return _stacked(X, y, sample_domain, sample_weight, groups)
+    if sample_domain is not None:
+        raise ValueError("Pass either sample_domain, or X_target and y_target, but not both.")
+    return _two_samples(X, y, X_target, y_target, sample_weight, groups)

@@ -1,0 +1,60 @@
+"""Puts features and labels in standard units.
+
+The units come from the source rows. Every fold then sees the same numbers as a fit on its training rows alone, and no
+held-out label reaches it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jitl.estimators.inputs import Samples
+from jitl.search.task import Domain
+
+# A feature that varies far more in the target than in the source would otherwise swamp every distance.
+_WIDEST_TARGET_SPREAD = 3
+
+
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted mean and standard deviation along the first axis. What varies only by rounding has deviation 0."""
+    values, weights = values[weights > 0], weights[weights > 0]
+    if not len(values):
+        return np.zeros(values.shape[1:]), np.zeros(values.shape[1:])
+    size = np.abs(values).max(axis=0)
+    # Dividing by a power of two is exact, and keeps the squares in range.
+    size = np.ldexp(0.5, np.frexp(size)[1])
+    changes = (values - values[0]) / size
+    mean = np.average(changes, axis=0, weights=weights)
+    deviation = np.sqrt(np.average((changes - mean) ** 2, axis=0, weights=weights))
+    return values[0] + mean * size, np.where(deviation > 4 * np.finfo(float).eps, deviation * size, 0)
+
+
+class Scaling(NamedTuple):
+    feature_offset: np.ndarray
+    feature_unit: np.ndarray
+    label_offset: float
+    label_unit: float
+
+    @classmethod
+    def of(cls, samples: Samples, standardize: bool) -> "Scaling":
+        source, target = samples.source, samples.target
+        reference = source if source.weights.any() else target
+        offset, spread = moments(reference.X, reference.weights)
+        if not standardize:
+            # The kernel cannot see an offset, and removing it saves float32 from cancellation.
+            return cls(offset, np.ones_like(offset), 0.0, 1.0)
+        spread = np.maximum(spread, moments(target.X, target.weights)[1] / _WIDEST_TARGET_SPREAD)
+        label_offset, label_spread = map(float, moments(reference.y, reference.weights))
+        # No result depends on the unit when the source's labels are constant; it only has to keep numbers near 1.
+        label_unit = label_spread or float(np.abs(target.y - label_offset).max()) or 1.0
+        # An infinite unit drops a feature that never varied, whose later values could only be arbitrary.
+        return cls(offset, np.where(spread > 0, spread, np.inf), label_offset, label_unit)
+
+    def features(self, X: np.ndarray) -> np.ndarray:
+        return (X - self.feature_offset) / self.feature_unit
+
+    def domain(self, rows: Domain) -> Domain:
+        return Domain(self.features(rows.X), (rows.y - self.label_offset) / self.label_unit, rows.weights.copy())
+
+    def original_labels(self, y: np.ndarray) -> np.ndarray:
+        return y * self.label_unit + self.label_offset

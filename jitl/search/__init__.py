@@ -1,0 +1,1 @@
+"""Scores grids of settings over folds: batching, sharding and checkpoints around the core."""

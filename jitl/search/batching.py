@@ -1,0 +1,104 @@
+"""Runs a compiled program over any number of items, in fixed-size batches spread over the devices."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jitl.core.precision import precise_jit
+from jitl.search.hardware import Hardware
+from jitl.search.settings import pack, unpack
+
+_AXIS = "batches"
+_SPLIT, _WHOLE = PartitionSpec(_AXIS), PartitionSpec()
+
+
+def map_live(function: Callable[[Any], Any], items: Any, live: Array, vectorise: bool) -> Any:
+    """Map over a batch: by `vmap`, or in sequence with the padding skipped, which suits LAPACK on CPU."""
+    if vectorise:
+        return jax.vmap(function)(items)
+    # Tracing is a good part of a first call, and jit lets the shape query and the loop share one trace.
+    function = jax.jit(function)
+    shapes = jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], items))
+
+    def run(index: Array, results: Any) -> Any:
+        result = function(jax.tree.map(lambda leaf: leaf[index], items))
+        return jax.tree.map(lambda leaf, value: leaf.at[index].set(value), results, result)
+
+    blank = jax.tree.map(lambda shape: jnp.zeros((len(live), *shape.shape), shape.dtype), shapes)
+    return lax.fori_loop(0, live.sum(), run, blank)
+
+
+@precise_jit("program", "options", "mesh")
+def run_round(
+    program: Callable[..., Any],
+    options: tuple[tuple[str, Hashable], ...],
+    mesh: Mesh,
+    shared: Any,
+    batch: Any,
+    live: Array,
+) -> Any:
+    """One batch on each device. Devices never talk to each other, so each leaves its loops as soon as it can."""
+    return jax.shard_map(
+        lambda *arrays: program(*arrays, **dict(options)),
+        mesh=mesh,
+        in_specs=(_WHOLE, _SPLIT, _SPLIT),
+        out_specs=_SPLIT,
+        check_vma=False,
+    )(shared, batch, live)
+
+
+class Batcher:
+    """Moves NumPy arrays to the devices and back, around programs of the form `program(shared, batch, live)`."""
+
+    def __init__(self, hardware: Hardware, dtype: np.dtype) -> None:
+        self.dtype = dtype
+        self.mesh = Mesh(np.array(hardware.devices), (_AXIS,))
+
+    def put(self, tree: Any, split: bool = False) -> Any:
+        """Copy the arrays to every device, or split their first axis among the devices."""
+        sharding = NamedSharding(self.mesh, _SPLIT if split else _WHOLE)
+
+        def put_leaf(leaf: np.ndarray | Array) -> Array:
+            if isinstance(leaf, Array):
+                return leaf
+            # A value beyond float32 becomes infinite, which fails its own lane.
+            with np.errstate(over="ignore"):
+                values = leaf.astype({"f": self.dtype, "i": np.int32, "b": bool}[leaf.dtype.kind], copy=False)
+            return jax.make_array_from_process_local_data(sharding, values, values.shape)
+
+        return jax.tree.map(put_leaf, tree)
+
+    def map(
+        self,
+        program: Callable[..., Any],
+        shared: Any,
+        items: Callable[[np.ndarray], Any],
+        groups: np.ndarray,
+        width: int,
+        **options: Hashable,
+    ) -> Any:
+        """The program's results for every item, as NumPy arrays.
+
+        `items` gives the arrays of the items at some indices, and `groups` has one key per item. A batch holds `width`
+        items of one group, so its program can compute once what the group shares. `live` is False where the batch is
+        padded, with copies of its first item.
+        """
+        batches, count = pack(groups, width), self.mesh.size
+        batches = np.concatenate([batches, np.full((-len(batches) % count, width), -1)])
+        filled = np.where(batches >= 0, batches, np.maximum(batches[:, :1], 0))
+        shared, rounds = self.put(shared), []
+        for rows, live in zip(
+            filled.reshape(-1, count * width), (batches >= 0).reshape(-1, count * width), strict=True
+        ):
+            batch = self.put((items(rows), live), split=True)
+            results = jax.block_until_ready(run_round(program, tuple(options.items()), self.mesh, shared, *batch))
+            if self.mesh.is_multi_process:
+                results = multihost_utils.process_allgather(results, tiled=True)
+            rounds.append(jax.device_get(results))
+        return jax.tree.map(lambda *parts: unpack(batches.ravel(), np.concatenate(parts)), *rounds)

@@ -1,0 +1,74 @@
+"""A sweep's finished scores on disk. The format is described in docs/sweeps.md."""
+
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+_FORMAT, _VERSION = "jitl sweep checkpoint", 1
+_MANIFEST, _UNFINISHED = "manifest.json", ".unfinished"
+
+
+class Checkpoint:
+    """A folder that belongs to the one sweep that `identity` describes. Any other is refused before a write."""
+
+    def __init__(self, folder: str | os.PathLike[str], identity: dict[str, Any]) -> None:
+        self.folder, self.identity = Path(folder).expanduser(), identity
+
+    def resume(self, errors: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Claim the folder, and fill in the rows that it holds."""
+        if (self.folder / _MANIFEST).is_file():
+            self._check()
+        elif self.folder.is_file() or any(not path.name.startswith(".") for path in self.folder.glob("*")):
+            raise self._refusal("exists and is not a checkpoint")
+        else:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            manifest = json.dumps({"format": _FORMAT, "version": _VERSION, "sweep": self.identity}, indent=1)
+            self._write(_MANIFEST, lambda file: file.write(manifest.encode()))
+        for path in self.folder.glob("chunk-*.npz"):
+            try:
+                with path.open("rb") as file, np.load(file, allow_pickle=False) as chunk:
+                    errors[chunk["indices"]], status[chunk["indices"]] = chunk["errors"], chunk["status"]
+            except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
+                raise ValueError(
+                    f"checkpoint '{self.folder}' has a damaged file, {path.name}. Delete it to score its settings again."
+                ) from error
+        return errors, status
+
+    def save(self, indices: np.ndarray, errors: np.ndarray, status: np.ndarray) -> tuple[()]:
+        name = f"chunk-{indices[0]:09d}.npz"
+        self._write(name, lambda file: np.savez(file, indices=indices, errors=errors, status=status))
+        return ()
+
+    def _check(self) -> None:
+        try:
+            manifest = json.loads((self.folder / _MANIFEST).read_bytes())
+            is_ours, is_newer, saved = manifest["format"] == _FORMAT, manifest["version"] > _VERSION, manifest["sweep"]
+        except (ValueError, KeyError, TypeError):
+            is_ours = False
+        if not is_ours:
+            raise self._refusal(f"has a {_MANIFEST} that is damaged or not jitl's")
+        if is_newer:
+            raise self._refusal(f"has format version {manifest['version']}, which needs a newer jitl")
+        differing = [name for name in {**self.identity, **saved} if self.identity.get(name) != saved.get(name)]
+        if differing:
+            raise self._refusal(f"is from a sweep that differs in: {', '.join(differing)}")
+
+    def _refusal(self, cause: str) -> ValueError:
+        return ValueError(f"checkpoint '{self.folder}' {cause}. It was left untouched; name another folder.")
+
+    def _write(self, name: str, write: Callable[[IO[bytes]], object]) -> None:
+        unfinished = self.folder / f".{uuid.uuid4().hex}{_UNFINISHED}"
+        try:
+            with unfinished.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(self.folder / name)
+        finally:
+            unfinished.unlink(missing_ok=True)

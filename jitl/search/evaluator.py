@@ -1,0 +1,145 @@
+"""Cross-validates and fits any table of settings, for one method on one task."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jitl.core import Status
+from jitl.search.hardware import Hardware
+from jitl.search.ridge import fit_duals, residuals_with_fold_weights, residuals_with_shared_weights
+from jitl.search.settings import Settings, distinct, product
+from jitl.search.task import Task
+from jitl.search.weight_programs import Weights
+from jitl.search.weighting import Weighting
+from jitl.search.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Study:
+    """What to search: a task, how its source rows are weighed, and each hyperparameter's values."""
+
+    task: Task
+    grid: dict[str, np.ndarray]
+    weighting: type[Weighting] | None = None  # None keeps the task's own weights
+    solver: str = "auto"
+    raw_weights: bool = False
+    relative: frozenset[str] = frozenset()  # grids given in multiples of `Weighting.unit`
+
+
+class Scores(NamedTuple):
+    """Settings and how they did. A failed setting has NaN errors."""
+
+    settings: Settings
+    errors: np.ndarray  # (settings, folds): mean squared errors
+    status: np.ndarray  # (settings,)
+
+    def ranking(self) -> np.ndarray:
+        """The settings that did not fail, best first."""
+        usable = np.flatnonzero(self.status == Status.CONVERGED)
+        if not len(usable):
+            raise no_usable_setting(self.status)
+        return usable[np.argsort(self.errors[usable].mean(axis=1), kind="stable")]
+
+    def best(self) -> Settings:
+        return self.settings[self.ranking()[:1]]
+
+
+def no_usable_setting(status: np.ndarray) -> ValueError:
+    cause = (
+        "the solver for the weights did not converge: use solver='auto', or a larger gamma"
+        if (status == Status.NOT_CONVERGED).any()
+        else "the system is singular to working precision: use a larger ridge or gamma, or a smaller source_strength"
+    )
+    return ValueError(f"No setting could be fitted, because {cause}.")
+
+
+class HeldOut(NamedTuple):
+    scores: Scores
+    residuals: np.ndarray  # (settings, folds, E), at `Folds.left_out`
+
+
+def score_residuals(
+    space: Workspace, settings: Settings, residuals: np.ndarray, status: np.ndarray | int = 0
+) -> HeldOut:
+    """Score residuals. `status` is that of the solves that came before the ridge."""
+    shares = space.folds.test_shares
+    residuals = np.where(shares > 0, residuals, 0).astype(np.float64)
+    with np.errstate(over="ignore"):
+        errors = (residuals**2 * shares).sum(axis=2)
+    status = np.maximum(status, np.where(np.isfinite(errors).all(axis=1), Status.CONVERGED, Status.NOT_FINITE))
+    errors[status != Status.CONVERGED] = np.nan
+    return HeldOut(Scores(settings, errors, status), residuals)
+
+
+class Fitted(NamedTuple):
+    """Models on the padded rows. Every array has a leading axis of settings."""
+
+    duals: np.ndarray  # (N + M,)
+    centre: float
+    weights: np.ndarray  # (N,)
+    alpha: np.ndarray | None  # (N,)
+    status: np.ndarray
+
+
+class Evaluator:
+    def __init__(self, study: Study, hardware: Hardware) -> None:
+        self.study, self.space = study, Workspace(study.task, hardware)
+        self.weighting = study.weighting and study.weighting(self.space, study.solver, study.raw_weights)
+
+    def expand(self, base: Settings | None = None) -> Settings:
+        """Every combination of the hyperparameters that `base` leaves open, for each of its rows."""
+        taken = () if base is None else base.dtype.names or ()
+        open_grid = {name: values for name, values in self.study.grid.items() if name not in taken}
+        settings = product(open_grid, base)
+        if self.weighting:
+            for name in self.study.relative & open_grid.keys():
+                settings[name] *= self.weighting.unit(name, settings)
+        return settings
+
+    def cross_validate(self, settings: Settings, source_weights: np.ndarray | None = None) -> HeldOut:
+        """Score with the weights refitted in each fold, or else held at `source_weights` (N,)."""
+        space = self.space
+        residuals = np.empty((len(settings), *space.folds.left_out.shape))
+        status = np.zeros(len(settings), int)
+        borrows = (settings["source_strength"] > 0) & (space.n_source > 0)
+        if not borrows.all():
+            residuals[~borrows] = self._target_only(settings[~borrows])
+        if borrows.any() and self.weighting and source_weights is None:
+            keys, key = distinct(settings[borrows], self.weighting.parameters)
+            fitted = self.weighting.fit(keys, space.folds.train_weights > 0)
+            residuals[borrows] = residuals_with_fold_weights(space, settings[borrows], fitted.weights, key)
+            status[borrows] = fitted.status.max(axis=1)[key]
+        elif borrows.any():
+            weights = space.source_weights if source_weights is None else source_weights
+            residuals[borrows] = residuals_with_shared_weights(space, settings[borrows], weights)
+        return score_residuals(space, settings, residuals, status)
+
+    def fit(self, settings: Settings, weights: Weights | None = None) -> Fitted:
+        """Fit each setting on all rows, under the given `weights` of one setting and fold if there are any."""
+        space, key = self.space, np.zeros(len(settings), int)
+        if weights is None and self.weighting:
+            keys, key = distinct(settings, self.weighting.parameters)
+            weights = self.weighting.fit(keys, space.target_weights[None] > 0)
+        if weights is None:
+            alpha, source_weights, status = None, space.source_weights[None][key], np.zeros(len(settings), int)
+        else:
+            alpha, source_weights, _, status = (field[key, 0] for field in weights)
+        row_weights = np.hstack(
+            [settings["source_strength"][:, None] * source_weights, np.tile(space.target_weights, (len(settings), 1))]
+        )
+        centre = self.study.task.whole().folds().centre[0]
+        duals = fit_duals(space, settings, row_weights, centre)
+        status = np.maximum(status, np.where(np.isfinite(duals).all(axis=1), Status.CONVERGED, Status.NOT_FINITE))
+        return Fitted(duals, centre, source_weights, alpha, status)
+
+    @cached_property
+    def _target_space(self) -> Workspace:
+        return Workspace(self.study.task.without_source(), self.space.hardware) if self.space.n_source else self.space
+
+    def _target_only(self, settings: Settings) -> np.ndarray:
+        models, model = distinct(settings, ["sigma", "ridge"])
+        return residuals_with_shared_weights(self._target_space, product({"source_strength": 1}, models), np.zeros(0))[
+            model
+        ]

@@ -1,0 +1,80 @@
+"""What the devices at hand can do: precision, memory, and the batch shapes that suit them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import jax
+import numpy as np
+import psutil
+import scipy.linalg  # noqa: F401  (JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited)
+from jax.experimental import multihost_utils
+from threadpoolctl import ThreadpoolController
+
+
+def default_device() -> jax.Device:
+    """The device that JAX would use, which `jax.default_device` can change."""
+    chosen = jax.config.jax_default_device
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def widest_dtype() -> np.dtype:
+    return np.dtype(np.float64 if default_device().platform in ("cpu", "gpu") else np.float32)
+
+
+def _memory_of(device: jax.Device) -> int:
+    stats = device.memory_stats() or {}
+    return int(stats.get("bytes_limit") or psutil.virtual_memory().total // jax.local_device_count("cpu"))
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Some devices, and the bytes that may be used on each."""
+
+    devices: tuple[jax.Device, ...]
+    memory: int
+
+    @classmethod
+    def one_device(cls) -> "Hardware":
+        return cls((default_device(),), _memory_of(default_device()))
+
+    @classmethod
+    def all_devices(cls, max_memory: int | None) -> "Hardware":
+        """Every device of every process. All processes must call this, and get the same answer."""
+        memory = _memory_of(default_device()) if max_memory is None else max_memory
+        if jax.process_count() > 1:
+            memory = int(multihost_utils.process_allgather(np.int32(memory >> 16)).min()) << 16
+        return cls(tuple(jax.devices(default_device().platform)), memory)
+
+    @property
+    def is_cpu(self) -> bool:
+        return bool(self.devices[0].platform == "cpu")
+
+    def panels(self, rows: int, at_least: int) -> int:
+        """How many panels to factor a matrix in (see `jitl.core.elimination`)."""
+        return 8 if self.is_cpu and rows >= at_least else 1
+
+
+_lock = threading.Lock()
+_limiters: list = []
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def computing_in(dtype: np.dtype) -> Iterator[None]:
+    """Compute in `dtype`, with BLAS on one thread: its idle threads spin, and halve the rate of XLA's."""
+    with _lock:
+        _limiters.append(_blas().limit(limits=1))
+    try:
+        with jax.enable_x64(dtype == np.float64):
+            yield
+    finally:
+        # Last in, first out, so that overlapping fits in several threads end by restoring the user's own limit.
+        with _lock:
+            _limiters.pop().restore_original_limits()

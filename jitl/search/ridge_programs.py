@@ -1,0 +1,102 @@
+"""The compiled programs that fit weighted ridge. Each takes a batch of items that share sigma."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jitl.core import Solution, condition_on_source, held_out_residuals, ridge_dual, ridge_predictions
+from jitl.core.kernels import gaussian
+from jitl.search.batching import map_live
+from jitl.search.task import Folds
+from jitl.search.workspace import Rows
+
+
+class Fits(NamedTuple):
+    sigma: Array
+    ridge: Array
+    weights: Array  # (N + M,)
+    centre: Array
+
+
+def duals(shared: tuple[Rows, None], batch: Fits, live: Array, *, panels: int, vectorise: bool) -> Array:
+    """Each fit's dual coefficients."""
+    rows, _ = shared
+    K = gaussian(rows.distances, batch.sigma[0])
+    return map_live(
+        lambda fit: ridge_dual(K, rows.y - fit.centre, fit.weights, fit.ridge, panels), batch, live, vectorise
+    )
+
+
+class Refits(NamedTuple):
+    sigma: Array
+    ridge: Array
+    centre: Array
+    train: Array  # (T,): indices among all rows, which the batch shares
+    weights: Array  # (T,)
+    test: Array  # (E,)
+
+
+def refitted_folds(shared: tuple[Rows, None], batch: Refits, live: Array, *, panels: int, vectorise: bool) -> Array:
+    """Residuals (E,) from a factorisation of the training rows alone."""
+    rows, _ = shared
+    train, test = batch.train[0], batch.test[0]
+    K, K_test = (gaussian(rows.distances[which[:, None], train], batch.sigma[0]) for which in (train, test))
+
+    def residuals(fit: Refits) -> Array:
+        y = rows.y - fit.centre
+        return y[test] - K_test @ ridge_dual(K, y[train], fit.weights, fit.ridge, panels)
+
+    return map_live(residuals, batch, live, vectorise)
+
+
+class Eliminations(NamedTuple):
+    sigma: Array
+    source_ridge: Array
+    ridges: Array  # (S,): the ridges that, each with its own strength, make this source_ridge
+
+
+def eliminated_folds(
+    shared: tuple[Rows, tuple[Array, Folds]], batch: Eliminations, live: Array, *, panels: int, vectorise: bool
+) -> Array:
+    """Residuals (S, folds, E) under source weights that all folds share, from one factorisation of the source."""
+    rows, (source_weights, folds) = shared
+    K = gaussian(rows.distances, batch.sigma[0])
+    # Residuals are linear in the labels, so a column of ones lets each fold subtract its own centre afterwards.
+    Y = jnp.column_stack([rows.y, jnp.ones_like(rows.y)])
+
+    def eliminate(item: Eliminations) -> Array:
+        complement, remaining = condition_on_source(K, Y, source_weights, item.source_ridge, panels)
+
+        def residuals(ridge: Array) -> Array:
+            both = held_out_residuals(complement, remaining, rows.target_weights, ridge, folds.left_out)
+            return both[..., 0] - folds.centre[:, None] * both[..., 1]
+
+        return map_live(residuals, item.ridges, ~jnp.isnan(item.ridges), vectorise)
+
+    return map_live(eliminate, batch, live, vectorise)
+
+
+class Lanes(NamedTuple):
+    sigma: Array
+    ridge: Array
+    strengths: Array  # (S,)
+    source_weights: Array  # (N,)
+    fold: Folds
+
+
+def iterated_folds(shared: tuple[Rows, Array], batch: Lanes, live: Array) -> Solution:
+    """Residuals (S, E) for lanes that each have their own source weights and fold."""
+    rows, patience = shared
+    y = rows.y - batch.fold.centre[:, None]
+    solved = ridge_predictions(
+        gaussian(rows.distances, batch.sigma[0]),
+        y,
+        (batch.source_weights, batch.fold.train_weights),
+        batch.ridge,
+        jnp.where(live[:, None], batch.strengths, jnp.nan),
+        batch.fold.left_out,
+        patience,
+    )
+    labels = jnp.take_along_axis(y[:, len(rows.source_weights) :], batch.fold.left_out, axis=1)
+    return solved._replace(solution=labels[:, None, :] - solved.solution)

@@ -1,0 +1,65 @@
+"""From held-out scores to a fitted model."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jitl.core import Status
+from jitl.search.evaluator import Evaluator, Fitted, HeldOut, Scores, no_usable_setting
+from jitl.search.settings import Settings
+from jitl.search.task import Folds
+from jitl.search.weight_programs import Weights
+
+_DRAWS = 500
+# Below 1, the draws are more uneven than the bootstrap's. That spreads the votes, which lowered the worst errors.
+_CONCENTRATION = 1 / 3
+_MOST_MEMBERS = 16
+
+
+class Model(NamedTuple):
+    """Fitted settings whose predictions are averaged. The first is the best, even if its share is 0."""
+
+    settings: Settings
+    shares: np.ndarray
+    fitted: Fitted
+    scores: Scores | None  # None where there was nothing to choose
+
+
+def vote_shares(held_out: HeldOut, folds: Folds) -> np.ndarray:
+    """How often each setting has the least error when the target rows are reweighted at random.
+
+    The minimum of many scores on few labels is largely luck. These shares go to the settings that might have won.
+    """
+    usable = held_out.scores.ranking()
+    scored = folds.test_shares > 0
+    _, row = np.unique(folds.left_out[scored], return_inverse=True)
+    draws = np.random.default_rng(0).gamma(_CONCENTRATION, size=(row.max() + 1, _DRAWS))
+    losses = held_out.residuals[usable][:, scored] ** 2 * folds.test_shares[scored]
+    return np.bincount(usable[(losses @ draws[row]).argmin(axis=0)], minlength=len(held_out.residuals)) / _DRAWS
+
+
+def fit_setting(evaluator: Evaluator, setting: Settings) -> Model:
+    fitted = evaluator.fit(setting)
+    if fitted.status.any():
+        raise no_usable_setting(fitted.status)
+    return Model(setting, np.ones(1), fitted, None)
+
+
+def fit_best(
+    evaluator: Evaluator, scores: Scores, votes: np.ndarray | None = None, weights: Weights | None = None
+) -> Model:
+    """Fit the best setting, or average those with the most `votes`. One that fails on all rows is marked, and left out."""
+    errors, status = scores.errors.copy(), scores.status.copy()
+    scores = Scores(scores.settings, errors, status)
+    while True:
+        best = scores.ranking()[:1]
+        shares = np.zeros(len(status)) if votes is None else np.where(status == Status.CONVERGED, votes, 0)
+        if not shares.any():
+            shares[best] = 1
+        popular = np.argsort(-shares, kind="stable")[: min(_MOST_MEMBERS, np.count_nonzero(shares))]
+        members = np.concatenate([best, popular[popular != best]])
+        fitted = evaluator.fit(scores.settings[members], weights)
+        if not fitted.status.any():
+            return Model(scores.settings[members], shares[members] / shares[members].sum(), fitted, scores)
+        status[members] = fitted.status
+        errors[status != Status.CONVERGED] = np.nan

@@ -1,0 +1,82 @@
+"""One data set and its folds, in the padded form that compiled programs take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def padded_size(rows: int) -> int:
+    """Rows are padded to a few sizes, so that data of a similar size reuse compiled programs."""
+    step = 64 if rows <= 256 else 128
+    return -(-rows // step) * step
+
+
+def pad(values: np.ndarray, size: int) -> np.ndarray:
+    """Pad a vector with zeros."""
+    return np.pad(values, (0, size - len(values)))
+
+
+class Domain(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+    def rows(self, which: np.ndarray | slice) -> "Domain":
+        return Domain(*(values[which] for values in self))
+
+    def padded(self) -> "Domain":
+        """Padding repeats the features, which keeps their mean among the data, and has weight 0."""
+        size = padded_size(len(self.y))
+        return Domain(np.resize(self.X, (size, self.X.shape[1])), pad(self.y, size), pad(self.weights, size))
+
+
+class Folds(NamedTuple):
+    """Folds over the padded target rows. Every field has a leading fold axis."""
+
+    train_weights: np.ndarray  # (M,): the rows' weights, 0 outside the training set
+    centre: np.ndarray  # (): the label that predictions revert to far from the data
+    left_out: np.ndarray  # (E,): the rows outside the training set, padded with -1
+    test_shares: np.ndarray  # (E,): each one's share of the fold's score
+
+
+@dataclass(frozen=True)
+class Task:
+    """Scaled source and target rows, and (train, test) splits of the target."""
+
+    source: Domain
+    target: Domain
+    splits: Sequence[Split]
+    centred: bool
+    dtype: np.dtype
+
+    def without_source(self) -> "Task":
+        return replace(self, source=self.source.rows(slice(0)))
+
+    def whole(self) -> "Task":
+        """The task whose single fold trains on every row."""
+        return replace(self, splits=[(np.arange(len(self.target.y)), np.arange(0))])
+
+    def stacked(self) -> Domain:
+        """The padded source rows, then the padded target rows."""
+        return Domain(*map(np.concatenate, zip(self.source.padded(), self.target.padded(), strict=True)))
+
+    def folds(self) -> Folds:
+        _, y, weights = self.target.padded()
+        train, test = np.zeros((2, len(self.splits), len(y)))
+        for fold, (train_rows, test_rows) in enumerate(self.splits):
+            train[fold, train_rows], test[fold, test_rows] = weights[train_rows], weights[test_rows]
+        outside = (train == 0) & (weights > 0)
+        size = min(16 * -(-max(outside.sum(axis=1).max(), 1) // 16), len(y))
+        rows = np.argsort(~outside, axis=1, kind="stable")[:, :size]
+        left_out = np.where(np.take_along_axis(outside, rows, axis=1), rows, -1)
+        centre = _shares(train) @ y if self.centred else np.zeros(len(train))
+        return Folds(train, centre, left_out, _shares(np.take_along_axis(test, rows, axis=1)))
+
+
+def _shares(weights: np.ndarray) -> np.ndarray:
+    totals = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1)

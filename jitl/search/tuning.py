@@ -1,0 +1,58 @@
+"""The default procedure: every score that it reports refits the weights in each fold."""
+
+import numpy as np
+
+from jitl.search.evaluator import Evaluator, HeldOut, Scores
+from jitl.search.exhaustive import chunk_size
+from jitl.search.selection import Model, fit_best, vote_shares
+from jitl.search.settings import Settings, columns_of, product, table
+
+_SIGMAS_SHORTLISTED, _RIDGES_SHORTLISTED = 3, 2
+
+
+def tune(evaluator: Evaluator, average: bool) -> Model:
+    held_out = _search_with_weights(evaluator) if evaluator.weighting else _scored(evaluator, evaluator.expand())
+    return fit_best(evaluator, held_out.scores, vote_shares(held_out, evaluator.space.folds) if average else None)
+
+
+def _joined(parts: list[HeldOut]) -> HeldOut:
+    scores, residuals = zip(*parts, strict=True)
+    return HeldOut(Scores(*map(np.concatenate, zip(*scores, strict=True))), np.concatenate(residuals))
+
+
+def _scored(evaluator: Evaluator, settings: Settings) -> HeldOut:
+    size = chunk_size(evaluator.space)
+    return _joined(
+        [evaluator.cross_validate(settings[start : start + size]) for start in range(0, len(settings), size)]
+    )
+
+
+def _search_with_weights(evaluator: Evaluator) -> HeldOut:
+    """Fitting weights is the costly part, so it is done only at a shortlist of kernels. The target alone tries all."""
+    grid = evaluator.study.grid
+    kernels = product({name: grid[name] for name in ("sigma", "ridge")})
+    strengths = np.unique(grid["source_strength"])
+    if len(kernels) <= _SIGMAS_SHORTLISTED * _RIDGES_SHORTLISTED or not strengths.any():
+        return _scored(evaluator, evaluator.expand())
+    shortlist = _shortlist(evaluator, kernels, strengths[strengths > 0])
+    settings = evaluator.expand(shortlist)
+    borrowing = _scored(evaluator, settings[settings["source_strength"] > 0])
+    if strengths[0] > 0:
+        return borrowing
+    # Weights do not matter at strength 0. Keeping the best ones makes `weights_` informative even then.
+    errors = np.nan_to_num(borrowing.scores.errors.mean(axis=1), nan=np.inf)
+    best = borrowing.scores.settings[[errors.argmin()]]
+    return _joined(
+        [borrowing, _scored(evaluator, table({**columns_of(best), **columns_of(kernels), "source_strength": 0}))]
+    )
+
+
+def _shortlist(evaluator: Evaluator, kernels: Settings, strengths: np.ndarray) -> Settings:
+    """The best few ridges of the best few sigmas under equal weights, which all folds and strengths share."""
+    strengths = strengths[::-2]
+    settings = product({"source_strength": strengths}, kernels)
+    errors = evaluator.cross_validate(settings, evaluator.space.source_weights).scores.errors.mean(axis=1)
+    errors = np.nan_to_num(errors, nan=np.inf).reshape(len(kernels), len(strengths)).min(axis=1)
+    ranked = kernels[np.argsort(errors, kind="stable")]
+    sigmas = list(dict.fromkeys(ranked["sigma"]))[:_SIGMAS_SHORTLISTED]
+    return np.concatenate([ranked[ranked["sigma"] == sigma][:_RIDGES_SHORTLISTED] for sigma in sigmas])
