@@ -30,7 +30,7 @@ def make_toy(n_source: int = 200, n_target: int = 10, seed: int = 0) -> Transfer
 
 
 def split_diabetes(n_target: int = 20, seed: int = 0) -> TransferSplit:
-    """scikit-learn's diabetes data (Efron et al. 2004): one sex is the source, and the other the target and test rows."""
+    """scikit-learn's diabetes data (Efron et al. 2004): one sex is the source, the other the target."""
     X, y = load_diabetes(return_X_y=True, scaled=False)
     is_source, X = X[:, 1] == 1, np.delete(X, 1, axis=1)
     others = np.random.default_rng(seed).permutation(np.flatnonzero(~is_source))

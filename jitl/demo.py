@@ -35,9 +35,8 @@ def print_comparison(n_splits: int) -> None:
     print(f"{'':12}{'MSE':>7}{'std. error':>12}{'vs target only':>16}")
     for name, values in errors.items():
         standard_error = np.std(values, ddof=1) / np.sqrt(n_splits)
-        print(
-            f"{name:12}{np.mean(values):7.0f}{standard_error:12.0f}{np.mean(values) / np.mean(errors['target only']):16.2f}"
-        )
+        ratio = np.mean(values) / np.mean(errors["target only"])
+        print(f"{name:12}{np.mean(values):7.0f}{standard_error:12.0f}{ratio:16.2f}")
 
 
 def save_toy_figure(path: Path) -> None:

@@ -41,12 +41,12 @@ def ridge_predictions(
     ridge: Array,
     strengths: Array,
     queries: Array,
-    patience: int = 1_000_000,
+    patience: Array | int = 1_000_000,
 ) -> Solution:
     """Predict at some target rows, for each lane and each of its source strengths.
 
-    K (N + M, N + M) holds the source rows first. y is (lanes, N + M), `ridge` (lanes,) and `strengths` (lanes, S), where
-    NaN marks padding. `weights` is a pair: the source's (lanes, N) and the target's (lanes, M), 0 for a held-out row.
+    K (N + M, N + M) holds the source rows first. y is (lanes, N + M), `ridge` (lanes,) and `strengths` (lanes, S),
+    with NaN as padding. `weights` is a pair: the source's (lanes, N) and the target's (lanes, M), 0 if held out.
     `queries` (lanes, Q) indexes the target rows. The solution is (lanes, S, Q), and the other fields are (lanes, S).
     The residual bounds the error of any prediction, relative to the size of the labels.
 

@@ -43,7 +43,7 @@ class NonNegativeRidge(NamedTuple):
 
     @precise_jit()
     def residual(self, x: Array) -> Array:
-        """A bound on |x - optimum| / |x|, from strong convexity, eased by what rounding alone leaves in the gradient."""
+        """A bound on |x - optimum| / |x|, from strong convexity, eased by what rounding leaves in the gradient."""
         gradient = self.gradient(x) / 2
         violation = jnp.linalg.norm(jnp.where(x > 0, gradient, jnp.minimum(gradient, 0)))
         size, length = jnp.linalg.norm(self.A), jnp.linalg.norm(x)
@@ -92,7 +92,7 @@ class MixtureLikelihood(NamedTuple):
         return jnp.asarray(len(self.L), self.L.dtype)
 
     def project(self, x: Array) -> Array:
-        return optax.projections.projection_simplex(x)
+        return optax.projections.projection_simplex(x).astype(x.dtype)
 
     @precise_jit()
     def residual(self, x: Array) -> Array:

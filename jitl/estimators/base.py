@@ -33,11 +33,10 @@ def check_choice(name: str, value: Any, choices: tuple) -> None:
 
 
 def _checked_dtype(dtype: DTypeLike | None) -> np.dtype:
-    with inputs.blaming("dtype"):
-        chosen = widest_dtype() if dtype is None else np.dtype(dtype)
-    if chosen not in (np.float32, widest_dtype()):
-        raise ValueError(f"dtype must be None, float32 or, on a device that has it, float64; got {dtype!r}.")
-    return chosen
+    for allowed in (widest_dtype(), np.dtype(np.float32)):
+        if dtype is None or allowed == dtype:
+            return allowed
+    raise ValueError(f"dtype must be None, float32 or, on a device that has it, float64; got {dtype!r}.")
 
 
 class KernelRegressor(RegressorMixin, BaseEstimator):
@@ -94,7 +93,8 @@ class KernelRegressor(RegressorMixin, BaseEstimator):
 
     def _search(self, evaluator: Evaluator) -> Model:
         grid = evaluator.study.grid
-        our_choice = any(getattr(self, name) is None and len(grid[name]) > 1 for name in grid)
+        has_source = evaluator.space.n_source > 0
+        our_choice = has_source and any(getattr(self, name) is None and len(grid[name]) > 1 for name in grid)
         return tune(evaluator, our_choice if self.average == "auto" else bool(self.average))
 
     def _fit(self, samples: Samples) -> Self:

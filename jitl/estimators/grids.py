@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jitl.estimators.inputs import blaming
 from jitl.estimators.scaling import moments
 from jitl.search.task import Task
 
@@ -14,16 +15,18 @@ _MOST_SETTINGS = 10**7
 # Widths are multiples of the root mean square distance between rows.
 _SIGMAS = np.array([0.18, 0.35, 0.7, 1.4, 2.8, 5.6])
 _ETAS = np.array([0.1, 0.2, 0.4, 0.8])
-# Smaller ridges than these drown in the rounding of the kernel matrix.
-_RIDGES = {"float64": 10.0 ** np.arange(-5, 2), "float32": 10.0 ** np.arange(-3, 2)}
+_RIDGES = np.array([1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10])
+# Smaller ridges drown in float32's rounding of the kernel matrix.
+_SMALLEST_FLOAT32_RIDGE = 1e-3
 _STRENGTHS = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 1])
 # Multiples of `DITLWeighting.unit`.
-_GAMMAS, _PAPER_GAMMAS = np.array([0.01, 10]), 10.0 ** np.arange(-3, 2)
+_GAMMAS, _PAPER_GAMMAS = np.array([0.01, 10]), np.array([1e-3, 1e-2, 0.1, 1, 10])
 
 
 def checked_values(name: str, value: Any) -> np.ndarray:
-    values = np.atleast_1d(np.asarray(value if np.ndim(np.array(value, dtype=object)) < 2 else None))
-    if values.dtype.kind not in "iuf" or not values.size:
+    with blaming(name):
+        values = np.atleast_1d(value)
+    if values.dtype.kind not in "iuf" or values.ndim > 1 or not values.size:
         raise ValueError(f"{name} must be a number, a non-empty flat sequence of numbers, or None; got {value!r}.")
     allowed = np.isfinite(values) & (values >= 0 if name in _MAY_BE_ZERO else values > 0)
     if not allowed.all():
@@ -43,7 +46,7 @@ def complete_grid(given: Mapping[str, np.ndarray | None], task: Task, paper: boo
     label_scale = np.array([balanced]) if given.get("label_scale") is None else np.asarray(given["label_scale"])
     defaults = {
         "sigma": _SIGMAS * (np.sqrt(2 * variance) or 1),
-        "ridge": _RIDGES[task.dtype.name],
+        "ridge": _RIDGES if task.dtype == np.float64 else _RIDGES[_RIDGES >= _SMALLEST_FLOAT32_RIDGE],
         "label_scale": label_scale,
         "eta": _ETAS * (np.sqrt(2 * (source_variance + (np.median(label_scale) * label_spread) ** 2)) or 1),
         "gamma": _PAPER_GAMMAS if paper else _GAMMAS,

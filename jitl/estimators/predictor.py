@@ -41,7 +41,7 @@ class Predictor(NamedTuple):
             X_source, X_target, duals, sigmas = jax.device_put((self.X_source, self.X_target, self.duals, self.sigmas))
             for start in range(0, len(X), size):
                 rows = self.scaling.features(X[start : start + size]).clip(-farthest, farthest)
-                block = np.resize(rows, (size, X.shape[1])).astype(self.duals.dtype)
+                block = jax.device_put(np.resize(rows, (size, X.shape[1])).astype(self.duals.dtype))
                 values = ridge_predict(distances_to_domains(block, X_source, X_target), duals, sigmas)
                 predictions[start : start + size] = np.asarray(values)[: len(rows)]
         return self.scaling.original_labels(predictions + self.centre)

@@ -11,9 +11,6 @@ import numpy as np
 from jitl.estimators.inputs import Samples
 from jitl.search.task import Domain
 
-# A feature that varies far more in the target than in the source would otherwise swamp every distance.
-_WIDEST_TARGET_SPREAD = 3
-
 
 def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weighted mean and standard deviation along the first axis. What varies only by rounding has deviation 0."""
@@ -43,7 +40,9 @@ class Scaling(NamedTuple):
         if not standardize:
             # The kernel cannot see an offset, and removing it saves float32 from cancellation.
             return cls(offset, np.ones_like(offset), 0.0, 1.0)
-        spread = np.maximum(spread, moments(target.X, target.weights)[1] / _WIDEST_TARGET_SPREAD)
+        # A feature that varies over three times as much in the target would swamp every distance. Its unit grows
+        # towards the target's spread.
+        spread = np.maximum(spread, moments(target.X, target.weights)[1] - 2 * spread)
         label_offset, label_spread = map(float, moments(reference.y, reference.weights))
         # No result depends on the unit when the source's labels are constant; it only has to keep numbers near 1.
         label_unit = label_spread or float(np.abs(target.y - label_offset).max()) or 1.0

@@ -55,7 +55,7 @@ def sweep(
     estimator
         A jitl kernel estimator, which is not changed.
     X, y, **data
-        As for its `fit`: `X_target` and `y_target`, or `sample_domain`; also `groups`, and `sample_weight` if it takes that.
+        As for its `fit`: `X_target` and `y_target`, or `sample_domain`, and so on.
     checkpoint
         A folder for finished chunks. The same call resumes from it.
     max_memory

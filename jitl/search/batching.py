@@ -18,6 +18,11 @@ _AXIS = "batches"
 _SPLIT, _WHOLE = PartitionSpec(_AXIS), PartitionSpec()
 
 
+def rows_of(arrays: Any) -> Callable[[np.ndarray], Any]:
+    """The `items` argument of `Batcher.map`, for a tree of arrays with one row per item."""
+    return lambda which: jax.tree.map(lambda leaf: leaf[which], arrays)
+
+
 def map_live(function: Callable[[Any], Any], items: Any, live: Array, vectorise: bool) -> Any:
     """Map over a batch: by `vmap`, or in sequence with the padding skipped, which suits LAPACK on CPU."""
     if vectorise:

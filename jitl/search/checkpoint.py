@@ -36,7 +36,7 @@ class Checkpoint:
                     errors[chunk["indices"]], status[chunk["indices"]] = chunk["errors"], chunk["status"]
             except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
                 raise ValueError(
-                    f"checkpoint '{self.folder}' has a damaged file, {path.name}. Delete it to score its settings again."
+                    f"checkpoint '{self.folder}' has a damaged file, {path.name}. Delete it to score that part again."
                 ) from error
         return errors, status
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitl.core import Status
 from jitl.search.hardware import Hardware
-from jitl.search.ridge import fit_duals, residuals_with_fold_weights, residuals_with_shared_weights
+from jitl.search.ridge import fit_rows, residuals_with_fold_weights, residuals_with_shared_weights
 from jitl.search.settings import Settings, distinct, product
 from jitl.search.task import Task
 from jitl.search.weight_programs import Weights
@@ -86,7 +86,7 @@ class Fitted(NamedTuple):
 class Evaluator:
     def __init__(self, study: Study, hardware: Hardware) -> None:
         self.study, self.space = study, Workspace(study.task, hardware)
-        self.weighting = study.weighting and study.weighting(self.space, study.solver, study.raw_weights)
+        self.weighting = study.weighting(self.space, study.solver, study.raw_weights) if study.weighting else None
 
     def expand(self, base: Settings | None = None) -> Settings:
         """Every combination of the hyperparameters that `base` leaves open, for each of its rows."""
@@ -130,16 +130,16 @@ class Evaluator:
             [settings["source_strength"][:, None] * source_weights, np.tile(space.target_weights, (len(settings), 1))]
         )
         centre = self.study.task.whole().folds().centre[0]
-        duals = fit_duals(space, settings, row_weights, centre)
+        duals, _ = fit_rows(space, settings, row_weights, centre)
         status = np.maximum(status, np.where(np.isfinite(duals).all(axis=1), Status.CONVERGED, Status.NOT_FINITE))
         return Fitted(duals, centre, source_weights, alpha, status)
 
     @cached_property
-    def _target_space(self) -> Workspace:
+    def target_space(self) -> Workspace:
         return Workspace(self.study.task.without_source(), self.space.hardware) if self.space.n_source else self.space
 
     def _target_only(self, settings: Settings) -> np.ndarray:
         models, model = distinct(settings, ["sigma", "ridge"])
-        return residuals_with_shared_weights(self._target_space, product({"source_strength": 1}, models), np.zeros(0))[
+        return residuals_with_shared_weights(self.target_space, product({"source_strength": 1}, models), np.zeros(0))[
             model
         ]

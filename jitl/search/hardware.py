@@ -52,10 +52,6 @@ class Hardware:
     def is_cpu(self) -> bool:
         return bool(self.devices[0].platform == "cpu")
 
-    def panels(self, rows: int, at_least: int) -> int:
-        """How many panels to factor a matrix in (see `jitl.core.elimination`)."""
-        return 8 if self.is_cpu and rows >= at_least else 1
-
 
 _lock = threading.Lock()
 _limiters: list = []

@@ -9,18 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from jitl.core import Status
+from jitl.core import Evidence, Status
 from jitl.search import ridge_programs as programs
-from jitl.search.settings import Settings, distinct, pack, table, unpack
-from jitl.search.task import Folds, padded_size
+from jitl.search.batching import rows_of
+from jitl.search.settings import Settings, distinct, pack, product, table, unpack
+from jitl.search.task import padded_size
 from jitl.search.workspace import Workspace
 
-# The row counts from which factoring in panels repays its compilation: in a search, and for a handful of fits.
-_PANELS_IN_SEARCH, _PANELS_IN_FIT = 1024, 3000
 # One factorisation takes about as long as this many conjugate-gradient steps of one lane (CPU, 600 to 2000 rows).
 _STEPS_PER_FACTORISATION = 450
 # Enough lanes for the product with K to run at full rate, and few enough for the rest to stay in cache.
 _LANES_ON_CPU = 64
+
+
+def _panels(space: Workspace, factorisations: int) -> int:
+    """Factoring in panels repays its compilation on CPU, for many middling matrices or one large one."""
+    return 8 if space.hardware.is_cpu and space.n_rows >= (1024 if factorisations > 2 else 3000) else 1
 
 
 def _map_factorisations(
@@ -29,25 +33,35 @@ def _map_factorisations(
     shared: Any,
     items: Callable[[np.ndarray], Any],
     groups: np.ndarray,
-    panels_from: int = _PANELS_IN_SEARCH,
-) -> np.ndarray:
+    **options: int,
+) -> Any:
     on_cpu = space.hardware.is_cpu
     # In sequence, a batch needs the memory of one factorisation whatever its width.
     width = 16 if on_cpu else space.width(3 * space.n_rows**2, 1, np.unique(groups, return_counts=True)[1].max())
-    panels = space.hardware.panels(space.n_rows, panels_from)
-    return space.map(program, shared, items, groups, width, panels=panels, vectorise=not on_cpu)
+    return space.map(program, shared, items, groups, width, vectorise=not on_cpu, **options)
 
 
-def fit_duals(space: Workspace, settings: Settings, weights: np.ndarray, centre: float) -> np.ndarray:
-    """Dual coefficients (settings, N + M) under final row weights of that shape, or of one row for all settings."""
-    weights = np.broadcast_to(weights, (len(settings), space.n_rows))
+def evidence(space: Workspace, settings: Settings) -> Evidence:
+    """Each setting's evidence, on a workspace without a source."""
+    sigma, ridge = settings["sigma"], settings["ridge"]
+    return _map_factorisations(space, programs.evidence, None, lambda which: (sigma[which], ridge[which]), sigma)
 
-    def items(which: np.ndarray) -> programs.Fits:
-        return programs.Fits(
-            settings["sigma"][which], settings["ridge"][which], weights[which], np.full(len(which), centre)
-        )
 
-    return _map_factorisations(space, programs.duals, None, items, settings["sigma"], _PANELS_IN_FIT)
+def fit_rows(
+    space: Workspace, settings: Settings, weights: np.ndarray, centre: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Duals (settings, N + M) and residuals at the target rows (settings, M), at one factorisation each.
+
+    `weights` (N + M,) are final, with the strength applied. They and the `centre` are shared, or one per setting.
+    """
+    count = len(settings)
+    fits = programs.Fits(
+        settings["sigma"],
+        settings["ridge"],
+        np.broadcast_to(weights, (count, space.n_rows)),
+        np.broadcast_to(centre, count),
+    )
+    return _map_factorisations(space, programs.duals, None, rows_of(fits), fits.sigma, panels=_panels(space, count))
 
 
 def residuals_with_shared_weights(space: Workspace, settings: Settings, source_weights: np.ndarray) -> np.ndarray:
@@ -56,21 +70,19 @@ def residuals_with_shared_weights(space: Workspace, settings: Settings, source_w
     # Inverting the target block costs about seven factorisations of its size.
     inverting = space.n_rows**3 + 7 * space.n_target**3 + n_folds * n_left_out**3
     if space.n_target > 256 and n_folds * (space.n_rows - n_left_out) ** 3 < inverting:
-        setting, fold = np.divmod(np.arange(len(settings) * n_folds), n_folds)
-        residuals = _refitted(space, settings[setting], fold, lambda _: source_weights)
-        return residuals.reshape(len(settings), n_folds, n_left_out)
+        return _refitted(space, settings, source_weights)
 
     # Rounding the ratio lets 0.1 / 1 and 0.01 / 0.1 share a factorisation.
     mantissa, exponent = np.frexp(settings["ridge"] / settings["source_strength"])
     ratios = table({"sigma": settings["sigma"], "ratio": np.ldexp(mantissa.round(14), exponent)})
     packed = pack(distinct(ratios, ["sigma", "ratio"])[1], 8)
-    shared, ridges = ratios[packed[:, 0]], np.where(packed >= 0, settings["ridge"][packed], np.nan)
-
-    def items(which: np.ndarray) -> programs.Eliminations:
-        return programs.Eliminations(shared["sigma"][which], shared["ratio"][which], ridges[which])
-
+    first = ratios[packed[:, 0]]
+    items = programs.Eliminations(
+        first["sigma"], first["ratio"], np.where(packed >= 0, settings["ridge"][packed], np.nan)
+    )
+    shared, panels = (source_weights, space.folds), _panels(space, len(packed))
     residuals = _map_factorisations(
-        space, programs.eliminated_folds, (source_weights, space.folds), items, shared["sigma"]
+        space, programs.eliminated_folds, shared, rows_of(items), items.sigma, panels=panels
     )
     return unpack(packed, residuals)
 
@@ -83,7 +95,7 @@ def residuals_with_fold_weights(
     # Sorting by ridge puts lanes that need about as many steps in one batch.
     systems = table({"sigma": settings["sigma"], "ridge": settings["ridge"], "weights": keys})
     _, system = distinct(systems, ["sigma", "ridge", "weights"])
-    packed = pack(system, min(32, 8 * -(-np.bincount(system).max() // 8)))
+    packed = pack(system, min(32, 8 * -(-int(np.bincount(system).max()) // 8)))
     strengths = np.where(packed >= 0, settings["source_strength"][packed], np.nan)
     row, fold = np.divmod(np.arange(len(packed) * n_folds), n_folds)
     first = packed[row, 0]
@@ -95,7 +107,7 @@ def residuals_with_fold_weights(
             chosen["ridge"],
             strengths[row[which]],
             weights[keys[first[which]], fold[which]],
-            Folds(*(field[fold[which]] for field in space.folds)),
+            rows_of(space.folds)(fold[which]),
         )
 
     lane_size = 10 * space.n_rows + 3 * space.n_target**2 + 4 * packed.shape[1] * n_left_out
@@ -106,33 +118,36 @@ def residuals_with_fold_weights(
         unpack(packed, values.reshape(len(packed), n_folds, *values.shape[1:]).swapaxes(1, 2))
         for values in (solved.solution, solved.status)
     )
-    setting, fold_of = np.nonzero(status != Status.CONVERGED)
+    setting, fold = np.nonzero(status != Status.CONVERGED)
     if len(setting):
-        residuals[setting, fold_of] = _refitted(
-            space, settings[setting], fold_of, lambda which: weights[keys[setting[which]], fold_of[which]]
-        )
+        source = settings["source_strength"][setting, None] * weights[keys[setting], fold]
+        row_weights = np.hstack([source, space.folds.train_weights[fold]])
+        _, everywhere = fit_rows(space, settings[setting], row_weights, space.folds.centre[fold])
+        residuals[setting, fold] = np.take_along_axis(everywhere, space.folds.left_out[fold], axis=1)
     return residuals
 
 
-def _refitted(
-    space: Workspace, settings: Settings, folds: np.ndarray, source_weights: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """Residuals (pairs, E) for pairs of a setting and a fold, at one factorisation each."""
-    in_training = space.folds.train_weights > 0
-    size = padded_size(max(1, in_training.sum(axis=1).max()))
+def _refitted(space: Workspace, settings: Settings, source_weights: np.ndarray) -> np.ndarray:
+    """Residuals at one factorisation per setting and fold, of the training rows alone: the route for a large target."""
+    in_training, n_folds = space.folds.train_weights > 0, len(space.task.splits)
+    size = padded_size(max(1, int(in_training.sum(axis=1).max())))
     target_rows = np.argsort(~in_training, axis=1, kind="stable")[:, :size]
     target_weights = np.take_along_axis(space.folds.train_weights, target_rows, axis=1)
+    pairs = product({"fold": np.arange(n_folds)}, settings)
 
     def items(which: np.ndarray) -> programs.Refits:
-        chosen, fold = settings[which], folds[which]
+        chosen, fold = pairs[which], which % n_folds
         return programs.Refits(
             chosen["sigma"],
             chosen["ridge"],
             space.folds.centre[fold],
             np.hstack([np.tile(np.arange(space.n_source), (len(which), 1)), space.n_source + target_rows[fold]]),
-            np.hstack([chosen["source_strength"][:, None] * source_weights(which), target_weights[fold]]),
+            np.hstack([chosen["source_strength"][:, None] * source_weights, target_weights[fold]]),
             space.n_source + space.folds.left_out[fold],
         )
 
-    _, groups = distinct(table({"sigma": settings["sigma"], "fold": folds}), ["sigma", "fold"])
-    return _map_factorisations(space, programs.refitted_folds, None, items, groups)
+    _, groups = distinct(pairs, ["sigma", "fold"])
+    residuals = _map_factorisations(
+        space, programs.refitted_folds, None, items, groups, panels=_panels(space, len(pairs))
+    )
+    return residuals.reshape(len(settings), n_folds, -1)

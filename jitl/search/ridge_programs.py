@@ -5,36 +5,53 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jitl.core import Solution, condition_on_source, held_out_residuals, ridge_dual, ridge_predictions
+from jitl.core import (
+    Evidence,
+    Solution,
+    condition_on_source,
+    held_out_residuals,
+    ridge_dual,
+    ridge_evidence,
+    ridge_predictions,
+)
 from jitl.core.kernels import gaussian
 from jitl.search.batching import map_live
-from jitl.search.task import Folds
+from jitl.search.task import Folds, Leaf
 from jitl.search.workspace import Rows
 
 
 class Fits(NamedTuple):
-    sigma: Array
-    ridge: Array
-    weights: Array  # (N + M,)
-    centre: Array
+    sigma: Leaf
+    ridge: Leaf
+    weights: Leaf  # (N + M,)
+    centre: Leaf
 
 
-def duals(shared: tuple[Rows, None], batch: Fits, live: Array, *, panels: int, vectorise: bool) -> Array:
-    """Each fit's dual coefficients."""
+def duals(shared: tuple[Rows, None], batch: Fits, live: Array, *, panels: int, vectorise: bool) -> tuple[Array, Array]:
+    """Each fit's dual coefficients (N + M,), and its residuals at the target rows (M,)."""
     rows, _ = shared
-    K = gaussian(rows.distances, batch.sigma[0])
-    return map_live(
-        lambda fit: ridge_dual(K, rows.y - fit.centre, fit.weights, fit.ridge, panels), batch, live, vectorise
+    K, n = gaussian(rows.distances, batch.sigma[0]), len(rows.source_weights)
+    y = rows.y - batch.centre[:, None]
+    dual = map_live(
+        lambda fit: ridge_dual(K, fit[0], fit[1], fit[2], panels), (y, batch.weights, batch.ridge), live, vectorise
     )
+    return dual, y[:, n:] - dual @ K[n:].T
+
+
+def evidence(shared: tuple[Rows, None], batch: tuple[Array, Array], live: Array, *, vectorise: bool) -> Evidence:
+    """The evidence of a source-free task for each (sigma, ridge)."""
+    (rows, _), (sigma, ridge) = shared, batch
+    K = gaussian(rows.distances, sigma[0])
+    return map_live(lambda noise: ridge_evidence(K, rows.y, rows.target_weights, noise), ridge, live, vectorise)
 
 
 class Refits(NamedTuple):
-    sigma: Array
-    ridge: Array
-    centre: Array
-    train: Array  # (T,): indices among all rows, which the batch shares
-    weights: Array  # (T,)
-    test: Array  # (E,)
+    sigma: Leaf
+    ridge: Leaf
+    centre: Leaf
+    train: Leaf  # (T,): indices among all rows, which the batch shares
+    weights: Leaf  # (T,)
+    test: Leaf  # (E,)
 
 
 def refitted_folds(shared: tuple[Rows, None], batch: Refits, live: Array, *, panels: int, vectorise: bool) -> Array:
@@ -51,9 +68,9 @@ def refitted_folds(shared: tuple[Rows, None], batch: Refits, live: Array, *, pan
 
 
 class Eliminations(NamedTuple):
-    sigma: Array
-    source_ridge: Array
-    ridges: Array  # (S,): the ridges that, each with its own strength, make this source_ridge
+    sigma: Leaf
+    source_ridge: Leaf
+    ridges: Leaf  # (S,): the ridges that, each with its own strength, make this source_ridge
 
 
 def eliminated_folds(
@@ -78,10 +95,10 @@ def eliminated_folds(
 
 
 class Lanes(NamedTuple):
-    sigma: Array
-    ridge: Array
-    strengths: Array  # (S,)
-    source_weights: Array  # (N,)
+    sigma: Leaf
+    ridge: Leaf
+    strengths: Leaf  # (S,)
+    source_weights: Leaf  # (N,)
     fold: Folds
 
 

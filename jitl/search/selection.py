@@ -6,13 +6,15 @@ import numpy as np
 
 from jitl.core import Status
 from jitl.search.evaluator import Evaluator, Fitted, HeldOut, Scores, no_usable_setting
-from jitl.search.settings import Settings
-from jitl.search.task import Folds
+from jitl.search.ridge import evidence
+from jitl.search.settings import Settings, distinct
 from jitl.search.weight_programs import Weights
 
 _DRAWS = 500
 # Below 1, the draws are more uneven than the bootstrap's. That spreads the votes, which lowered the worst errors.
 _CONCENTRATION = 1 / 3
+# Added to the deviance for each degree of freedom.
+_COST_PER_DEGREE = 0.3
 _MOST_MEMBERS = 16
 
 
@@ -25,16 +27,29 @@ class Model(NamedTuple):
     scores: Scores | None  # None where there was nothing to choose
 
 
-def vote_shares(held_out: HeldOut, folds: Folds) -> np.ndarray:
+def implausibility(evaluator: Evaluator, settings: Settings) -> np.ndarray:
+    """A factor of 1 or more on each setting's error, from how badly its sigma and ridge explain the target's labels.
+
+    A few held-out rows seldom expose a model that is too flexible, but the marginal likelihood does.
+    """
+    kernels, kernel = distinct(settings, ["sigma", "ridge"])
+    deviance, degrees_of_freedom = evidence(evaluator.target_space, kernels)
+    cost = np.asarray(deviance + _COST_PER_DEGREE * degrees_of_freedom, float) / len(evaluator.study.task.target.y)
+    cost = np.nan_to_num(cost, nan=np.inf).clip(max=1e6)
+    return np.exp(np.minimum(cost - cost.min(), 100))[kernel]
+
+
+def vote_shares(evaluator: Evaluator, held_out: HeldOut) -> np.ndarray:
     """How often each setting has the least error when the target rows are reweighted at random.
 
     The minimum of many scores on few labels is largely luck. These shares go to the settings that might have won.
     """
-    usable = held_out.scores.ranking()
+    usable, folds = held_out.scores.ranking(), evaluator.space.folds
     scored = folds.test_shares > 0
     _, row = np.unique(folds.left_out[scored], return_inverse=True)
     draws = np.random.default_rng(0).gamma(_CONCENTRATION, size=(row.max() + 1, _DRAWS))
     losses = held_out.residuals[usable][:, scored] ** 2 * folds.test_shares[scored]
+    losses *= implausibility(evaluator, held_out.scores.settings[usable])[:, None]
     return np.bincount(usable[(losses @ draws[row]).argmin(axis=0)], minlength=len(held_out.residuals)) / _DRAWS
 
 
@@ -48,7 +63,7 @@ def fit_setting(evaluator: Evaluator, setting: Settings) -> Model:
 def fit_best(
     evaluator: Evaluator, scores: Scores, votes: np.ndarray | None = None, weights: Weights | None = None
 ) -> Model:
-    """Fit the best setting, or average those with the most `votes`. One that fails on all rows is marked, and left out."""
+    """Fit the best setting, or average those with the most `votes`. One that fails here is marked and left out."""
     errors, status = scores.errors.copy(), scores.status.copy()
     scores = Scores(scores.settings, errors, status)
     while True:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Split = tuple[np.ndarray, np.ndarray]
+# A field of a record that travels: a NumPy array on the host, and a JAX array inside a program.
+Leaf = Any
 
 
 def padded_size(rows: int) -> int:
@@ -37,10 +39,10 @@ class Domain(NamedTuple):
 class Folds(NamedTuple):
     """Folds over the padded target rows. Every field has a leading fold axis."""
 
-    train_weights: np.ndarray  # (M,): the rows' weights, 0 outside the training set
-    centre: np.ndarray  # (): the label that predictions revert to far from the data
-    left_out: np.ndarray  # (E,): the rows outside the training set, padded with -1
-    test_shares: np.ndarray  # (E,): each one's share of the fold's score
+    train_weights: Leaf  # (M,): the rows' weights, 0 outside the training set
+    centre: Leaf  # (): the label that predictions revert to far from the data
+    left_out: Leaf  # (E,): the rows outside the training set, padded with -1
+    test_shares: Leaf  # (E,): each one's share of the fold's score
 
 
 @dataclass(frozen=True)

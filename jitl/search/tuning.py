@@ -4,7 +4,7 @@ import numpy as np
 
 from jitl.search.evaluator import Evaluator, HeldOut, Scores
 from jitl.search.exhaustive import chunk_size
-from jitl.search.selection import Model, fit_best, vote_shares
+from jitl.search.selection import Model, fit_best, implausibility, vote_shares
 from jitl.search.settings import Settings, columns_of, product, table
 
 _SIGMAS_SHORTLISTED, _RIDGES_SHORTLISTED = 3, 2
@@ -12,7 +12,7 @@ _SIGMAS_SHORTLISTED, _RIDGES_SHORTLISTED = 3, 2
 
 def tune(evaluator: Evaluator, average: bool) -> Model:
     held_out = _search_with_weights(evaluator) if evaluator.weighting else _scored(evaluator, evaluator.expand())
-    return fit_best(evaluator, held_out.scores, vote_shares(held_out, evaluator.space.folds) if average else None)
+    return fit_best(evaluator, held_out.scores, vote_shares(evaluator, held_out) if average else None)
 
 
 def _joined(parts: list[HeldOut]) -> HeldOut:
@@ -53,6 +53,6 @@ def _shortlist(evaluator: Evaluator, kernels: Settings, strengths: np.ndarray) -
     settings = product({"source_strength": strengths}, kernels)
     errors = evaluator.cross_validate(settings, evaluator.space.source_weights).scores.errors.mean(axis=1)
     errors = np.nan_to_num(errors, nan=np.inf).reshape(len(kernels), len(strengths)).min(axis=1)
-    ranked = kernels[np.argsort(errors, kind="stable")]
+    ranked = kernels[np.argsort(errors * implausibility(evaluator, kernels), kind="stable")]
     sigmas = list(dict.fromkeys(ranked["sigma"]))[:_SIGMAS_SHORTLISTED]
     return np.concatenate([ranked[ranked["sigma"] == sigma][:_RIDGES_SHORTLISTED] for sigma in sigmas])

@@ -12,30 +12,31 @@ from jitl.core.kernels import gaussian
 from jitl.core.precision import safe_divide
 from jitl.core.weighting import joint_distances, scale_to_mean_one
 from jitl.search.batching import map_live
+from jitl.search.task import Leaf
 from jitl.search.workspace import Rows
 
 
 class Weights(NamedTuple):
     """The weight functions of some settings, each field with leading (setting, fold) axes."""
 
-    alpha: Array  # (N,)
-    weights: Array  # (N,)
-    target_fit: Array  # (M,): DITL's step 2 prediction, or KLITL's log weight, at every target row
-    status: Array
+    alpha: Leaf  # (N,)
+    weights: Leaf  # (N,)
+    target_fit: Leaf  # (M,): DITL's step 2 prediction, or KLITL's log weight, at every target row
+    status: Leaf
 
 
 class FoldMasks(NamedTuple):
-    source: Array  # (folds, N)
-    target: Array  # (folds, M)
-    live: Array  # (folds,): False for padding
+    source: Leaf  # (folds, N)
+    target: Leaf  # (folds, M)
+    live: Leaf  # (folds,): False for padding
 
 
 class DITLItems(NamedTuple):
-    eta: Array
-    label_scale: Array
-    sigma: Array
-    gamma: Array
-    source_dual: Array  # (N,)
+    eta: Leaf
+    label_scale: Leaf
+    sigma: Leaf
+    gamma: Leaf
+    source_dual: Leaf  # (N,)
 
 
 def _joint(rows: Rows, which: slice | Array, label_scale: Array) -> Array:
@@ -82,7 +83,7 @@ def ditl_weights(
 
 
 def ditl_gamma_unit(shared: tuple[Rows, Array], batch: DITLItems, live: Array) -> Array:
-    """The mean squared length of a row of A, with source rows standing in for the target so that no label of it counts."""
+    """The mean squared length of a row of A. Source rows stand in for the target, so that none of its labels count."""
     rows, probes = shared
     others = probes[:, None] != jnp.arange(len(rows.source_weights))
     return map_live(

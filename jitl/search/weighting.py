@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from jitl.search import weight_programs as programs
-from jitl.search.ridge import fit_duals
+from jitl.search.batching import rows_of
+from jitl.search.ridge import fit_rows
 from jitl.search.settings import Settings, distinct
 from jitl.search.task import pad
 from jitl.search.weight_programs import FoldMasks, Weights
@@ -89,15 +90,15 @@ class DITLWeighting(Weighting):
     def _items(self, settings: Settings) -> Callable[[np.ndarray], programs.DITLItems]:
         models, model = distinct(settings, ["sigma", "ridge"])
         duals = self._source_models(models)
-        names = ("eta", "label_scale", "sigma", "gamma")
-        return lambda which: programs.DITLItems(*(settings[name][which] for name in names), duals[model[which]])
+        eta, label_scale, sigma, gamma = (settings[name] for name in ("eta", "label_scale", "sigma", "gamma"))
+        return rows_of(programs.DITLItems(eta, label_scale, sigma, gamma, duals[model]))
 
     def _source_models(self, models: Settings) -> np.ndarray:
         """Step 1's dual coefficients for each (sigma, ridge), remembered between calls."""
         space, known = self.space, self._source_duals
         missing = models[[key not in known for key in models.tolist()]]
         if len(missing):
-            duals = fit_duals(space, missing, pad(space.source_weights, space.n_rows), 0.0)
+            duals, _ = fit_rows(space, missing, pad(space.source_weights, space.n_rows), 0.0)
             known.update(zip(missing.tolist(), duals[:, : space.n_source], strict=True))
         self._source_duals = dict(list(known.items())[-_SOURCE_MODELS_KEPT:])
         return np.stack([known[key] for key in models.tolist()])

@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
 from jitl.core.kernels import distances_to_domains
 from jitl.search.batching import Batcher
 from jitl.search.hardware import Hardware
-from jitl.search.task import Task, padded_size
+from jitl.search.task import Leaf, Task, padded_size
 
 # The most matrices of the full size that a program holds at once: distances, kernel, factor and working copies.
 _MATRICES_HELD = 5
@@ -21,10 +20,10 @@ _WIDEST_BATCH = 2048
 class Rows(NamedTuple):
     """The padded rows on a device, source first. Padding has weight 0."""
 
-    distances: Array
-    y: Array
-    source_weights: Array
-    target_weights: Array
+    distances: Leaf
+    y: Leaf
+    source_weights: Leaf
+    target_weights: Leaf
 
 
 class Workspace:
@@ -35,9 +34,9 @@ class Workspace:
         needed = _MATRICES_HELD * self.n_rows**2 * task.dtype.itemsize
         if needed > hardware.memory:
             raise MemoryError(
-                f"{len(task.source.y):,} source and {len(task.target.y):,} target rows need {needed / 2**30:.3g} GiB in "
-                f"{task.dtype}, and {hardware.memory / 2**30:.3g} GiB may be used (the device's memory, or max_memory). "
-                "Memory grows with the square of the row count: use a sample of the rows."
+                f"{len(task.source.y):,} source and {len(task.target.y):,} target rows need {needed / 2**30:.3g} GiB "
+                f"in {task.dtype}, and {hardware.memory / 2**30:.3g} GiB may be used (the device's memory, or "
+                "max_memory). Memory grows with the square of the row count: use a sample of the rows."
             )
         self._spare_numbers = (hardware.memory - needed) // task.dtype.itemsize
         self._batcher = Batcher(hardware, task.dtype)
@@ -61,7 +60,7 @@ class Workspace:
         """How many items fit in a quarter of the memory that the matrices leave."""
         return max(1, self._spare_numbers // (4 * numbers_per_item))
 
-    def width(self, numbers_per_item: int, on_cpu: int, wanted: int = _WIDEST_BATCH) -> int:
+    def width(self, numbers_per_item: int, on_cpu: int, wanted: int | np.integer) -> int:
         """How many items to put in a batch: as many as is fastest, within the memory."""
         best = on_cpu if self.hardware.is_cpu else min(_WIDEST_BATCH, 1 << (int(wanted) - 1).bit_length())
         return min(best, self.capacity(numbers_per_item))

@@ -34,7 +34,7 @@ def _operator_splitting(problem: NonNegativeRidge, start: Array) -> _Iteration:
         matvec_Q=lambda _, x: ((problem.A @ x) @ problem.A + problem.gamma * x) / scale,
         matvec_A=lambda _, x: x,
         tol=0.0,
-        rho_start=1.0,
+        rho_start=jnp.ones((), start.dtype),
         rho_min=1.0,
         rho_max=1.0,
         check_primal_dual_infeasability=False,

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Extra requirements for pip, such as jax==0.9.2.
+PINS ?=
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark device
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade --editable ".[test,lint,benchmark]" $(PINS)
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/jitl demo
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/installed
+	$(BIN)/python -m benchmarks.tuning
+	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.accuracy
+
+device: $(VENV)/installed
+	$(BIN)/python -m benchmarks.device

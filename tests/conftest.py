@@ -1,0 +1,15 @@
+import jax
+import pytest
+
+from tests.reference import make_data
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def data():
+    return make_data()

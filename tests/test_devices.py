@@ -1,0 +1,106 @@
+"""The accelerator code paths: run on whatever device is present, and lowered for the others."""
+
+import inspect
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jitl import DITL, KLITL, WeightedKernelRidge, core
+from jitl.search import batching, ridge_programs, weight_programs
+from jitl.search.hardware import Hardware
+from tests import reference
+from tests.reference import fit, make_data, refitted_scores, split_scores
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+X, K, y, INDICES = ones(12, 3), ones(12, 12), ones(12), np.zeros((2, 3), np.int32)
+DATA, SETTING = core.TransferData(X, y, X, y, X), core.Hyperparameters(1.0, 1.0, 1.0)
+PROBLEMS = (core.NonNegativeRidge(K[:5], y[:5], 1.0), core.MixtureLikelihood(K[:5], y[:5]))
+CORE_CALLS = [
+    *[
+        (kernel, (X, X))
+        for kernel in (core.gaussian_kernel, core.matern_kernel, core.linear_kernel, core.squared_distances)
+    ],
+    (core.ridge_dual, (K, y, y, 1.0)),
+    (core.ridge_evidence, (K, y, y, 1.0)),
+    (core.ridge_predict, (K, K, y)),
+    (core.condition_on_source, (K, X, y[:8], 1.0)),
+    (core.held_out_residuals, (K, X, y, 1.0, INDICES)),
+    (core.ridge_predictions, (K, K[:2], (ones(2, 8), ones(2, 4)), y[:2], ones(2, 3), INDICES)),
+    (core.joint_points, (X, y, 1.0)),
+    (core.weight_function, (X, X, y, 1.0)),
+    (core.ditl_problem, (K, K, y, y, 1.0, 1.0, 1.0)),
+    (core.klitl_problem, (K, y, 1.0)),
+    (core.ditl_objective, (y, K, y, 1.0)),
+    (core.klitl_objective, (y, X, X, 1.0)),
+    *[(partial(core.solve, solver=solver), (problem,)) for solver in core.SOLVERS[1:] for problem in PROBLEMS],
+    *[(partial(core.transfer, method=method), (DATA, SETTING)) for method in ("ditl", "klitl")],
+    (core.transfer_batch, (jax.tree.map(lambda leaf: np.stack([leaf] * 3), DATA), SETTING)),
+]
+
+
+def check_lowers(function, arguments):
+    flat, tree = jax.tree.flatten(arguments)
+    program = jax.jit(lambda *leaves: jax.tree.leaves(function(*tree.unflatten(leaves))))
+    for platform in ("cuda", "tpu"):
+        text = jax.export.export(program, platforms=[platform])(*flat).mlir_module()
+        operations = [line.split(" loc(")[0] for line in text.splitlines() if "stablehlo." in line]
+        assert operations
+        assert not [line for line in operations if "f64>" in line or "callback" in line]
+        assert not [line for line in operations if "dot_general" in line and "HIGHEST" not in line]
+
+
+def name_of(value):
+    return getattr(value, "func", value).__name__ if callable(value) else ""
+
+
+@pytest.mark.parametrize(("function", "arguments"), CORE_CALLS, ids=name_of)
+def test_core_lowers_for_gpu_and_tpu(function, arguments):
+    check_lowers(function, arguments)
+
+
+def test_no_core_function_is_missing_above():
+    public = {name for name in core.__all__ if name.islower()}
+    assert public == {name_of(function) for function, _ in CORE_CALLS}
+
+
+def test_the_vectorised_search_is_right_and_lowers(monkeypatch, data):
+    monkeypatch.setattr(Hardware, "is_cpu", False)
+    calls, run_round = {}, batching.run_round
+
+    def record(program, options, mesh, *arrays):
+        calls[program] = partial(run_round, program, options, mesh), arrays
+        return run_round(program, options, mesh, *arrays)
+
+    monkeypatch.setattr(batching, "run_round", record)
+    common = {"sigma": 1.5, "ridge": [0.05, 0.5], "source_strength": [0.2, 1], "standardize": False, "dtype": "float32"}
+    ditl, klitl = fit(DITL(**common, eta=1.5), data), fit(KLITL(**common, eta=1.5), data)
+    for params, scores in zip(ditl.cv_results_["params"], split_scores(ditl.cv_results_), strict=True):
+        expected = refitted_scores(
+            lambda d, X, p=params: reference.ridge_predictions(d, reference.ditl_weights(d, **p), X, **p), data
+        )
+        assert_allclose(scores, expected, rtol=0.01)
+    assert reference.klitl_bound(data, klitl.alpha_, **klitl.best_params_) < 3e-3
+    for problem in (data, make_data(n_target=300)):
+        results = fit(WeightedKernelRidge(**common), problem).cv_results_
+        for params, scores in zip(results["params"], split_scores(results), strict=True):
+            expected = refitted_scores(
+                lambda d, X, p=params: reference.ridge_predictions(d, np.ones(60), X, **p), problem
+            )
+            assert_allclose(scores, expected, rtol=0.01)
+
+    programs = {
+        function
+        for module in (ridge_programs, weight_programs)
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if function.__module__ == module.__name__ and not name.startswith("_")
+    }
+    assert set(calls) == programs
+    for function, arguments in calls.values():
+        check_lowers(function, arguments)
