@@ -56,7 +56,7 @@ def matern_kernel(X: Array, Y: Array, length_scale: ArrayLike = 1.0, nu: float =
     if nu not in (0.5, 1.5, 2.5):
         raise ValueError(f"nu must be 0.5, 1.5 or 2.5, got {nu!r}.")
     r = safe_sqrt(2 * nu * squared_distances(X, Y, length_scale))
-    return {0.5: 1, 1.5: 1 + r, 2.5: 1 + r + r**2 / 3}[nu] * jnp.exp(-r)
+    return (1 + (nu > 1) * r + (nu > 2) * r**2 / 3) * jnp.exp(-r)
 
 
 @precise_jit()

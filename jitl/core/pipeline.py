@@ -95,7 +95,9 @@ def transfer_batch(
     def run(at_once: int) -> Transfer:
         size = min(at_once, count)
         return lax.map(
-            lambda problem: transfer(*problem, method, solver), problems, batch_size=size if size > 1 else None
+            lambda problem: transfer(problem[0], problem[1], method, solver),
+            problems,
+            batch_size=size if size > 1 else None,
         )
 
     if batch_size is not None:

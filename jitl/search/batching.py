@@ -62,7 +62,7 @@ class Batcher:
     """Moves NumPy arrays to the devices and back, around programs of the form `program(shared, batch, live)`."""
 
     def __init__(self, hardware: Hardware, dtype: np.dtype) -> None:
-        self.dtype = dtype
+        self._dtypes = {"f": dtype, "i": np.dtype(np.int32), "b": np.dtype(bool)}
         self.mesh = Mesh(np.array(hardware.devices), (_AXIS,))
 
     def put(self, tree: Any, split: bool = False) -> Any:
@@ -74,7 +74,7 @@ class Batcher:
                 return leaf
             # A value beyond float32 becomes infinite, which fails its own lane.
             with np.errstate(over="ignore"):
-                values = leaf.astype({"f": self.dtype, "i": np.int32, "b": bool}[leaf.dtype.kind], copy=False)
+                values = leaf.astype(self._dtypes[leaf.dtype.kind], copy=False)
             return jax.make_array_from_process_local_data(sharding, values, values.shape)
 
         return jax.tree.map(put_leaf, tree)

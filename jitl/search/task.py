@@ -72,7 +72,7 @@ class Task:
         for fold, (train_rows, test_rows) in enumerate(self.splits):
             train[fold, train_rows], test[fold, test_rows] = weights[train_rows], weights[test_rows]
         outside = (train == 0) & (weights > 0)
-        size = min(16 * -(-max(outside.sum(axis=1).max(), 1) // 16), len(y))
+        size = min(16 * -(-max(int(outside.sum(axis=1).max()), 1) // 16), len(y))
         rows = np.argsort(~outside, axis=1, kind="stable")[:, :size]
         left_out = np.where(np.take_along_axis(outside, rows, axis=1), rows, -1)
         centre = _shares(train) @ y if self.centred else np.zeros(len(train))

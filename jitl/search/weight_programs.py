@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jitl.core import NonNegativeRidge, ditl_problem, klitl_problem, solve
 from jitl.core.kernels import gaussian
-from jitl.core.precision import safe_divide
+from jitl.core.precision import epsilon, safe_divide
 from jitl.core.weighting import joint_distances, scale_to_mean_one
 from jitl.search.batching import map_live
 from jitl.search.task import Leaf
@@ -86,9 +86,13 @@ def ditl_gamma_unit(shared: tuple[Rows, Array], batch: DITLItems, live: Array) -
     """The mean squared length of a row of A. Source rows stand in for the target, so that none of its labels count."""
     rows, probes = shared
     others = probes[:, None] != jnp.arange(len(rows.source_weights))
-    return map_live(
-        lambda item: (others * _ditl_problem(rows, probes, item).A ** 2).sum(axis=1).mean(), batch, live, False
-    )
+
+    def unit(item: DITLItems) -> Array:
+        # A target row can sit right on a bump that every probe misses. The floor keeps its problem solvable.
+        floor = epsilon(rows.y) ** 0.5 * (item.source_dual**2).sum() / rows.source_weights.sum()
+        return (others * _ditl_problem(rows, probes, item).A ** 2).sum(axis=1).mean() + floor
+
+    return map_live(unit, batch, live, vectorise=False)
 
 
 def klitl_weights(

@@ -41,7 +41,8 @@ def _step_length(problem: NonNegativeRidge, state: _State, move: Array, score_mo
         return (jnp.abs(length - previous) > 0.01 * length) & (count < _LINE_SEARCH_STEPS)
 
     one = jnp.ones((), move.dtype)
-    return lax.while_loop(moving, refine, (one, 0 * one, 0 * one, one, jnp.int32(0)))[0]
+    first: tuple[Array, ...] = (one, 0 * one, 0 * one, one, jnp.int32(0))
+    return lax.while_loop(moving, refine, first)[0]
 
 
 def dual_newton(problem: NonNegativeRidge, start: Array, max_steps: int) -> tuple[Array, Array]:

@@ -1,0 +1,83 @@
+"""Data, timing and tables for the benchmarks."""
+
+import multiprocessing
+import os
+import platform
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitl.datasets import TransferSplit
+
+
+def make_data(n_source: int, n_target: int, n_features: int = 8, seed: int = 0) -> TransferSplit:
+    """Correlated features and a smooth label with noise. The target is shifted, and its labels bent."""
+    rng = np.random.default_rng(seed)
+    mixing, directions = rng.normal(size=(n_features, n_features)), rng.normal(size=(n_features, 3))
+    mixing = np.eye(n_features) + 0.3 * mixing
+    mixing /= np.linalg.norm(mixing, axis=0)
+
+    def sample(rows: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
+        X = rng.normal(size=(rows, n_features)) @ mixing + shift
+        a, b, c = (X @ directions / n_features**0.5).T
+        y = np.sin(2 * a) + 0.5 * b * c
+        return X, y + shift * np.sin(2 * y) + 0.2 * rng.normal(size=rows)
+
+    return TransferSplit(*sample(n_source, 0), *sample(n_target, 0.3), *sample(1000, 0.3))
+
+
+def fit(model: Any, data: TransferSplit, **more: Any) -> Any:
+    return model.fit(data.X_source, data.y_source, X_target=data.X_target, y_target=data.y_target, **more)
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+class Timing(NamedTuple):
+    first: float
+    compiled: float
+    peak_gib: float
+    result: Any
+
+
+def _measure(function: Callable[..., Any], arguments: tuple, repeats: int) -> Timing:
+    first, result = timed(function, *arguments)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    compiled = np.median([timed(function, *arguments)[0] for _ in range(repeats)]) if repeats else np.nan
+    return Timing(first, float(compiled), peak, result)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any, repeats: int = 3) -> Timing:
+    """Time a first call, compilation included, and the median of later ones."""
+    # A fork server is small, so its children do not inherit this process's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_measure, function, arguments, repeats).result()
+
+
+def start() -> None:
+    """Say what is measured on. A forced BLAS kernel would slow the peers, so restart without one."""
+    forced = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & os.environ.keys()
+    if forced:
+        os.execve(sys.executable, sys.orig_argv, {k: v for k, v in os.environ.items() if k not in forced})
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "scipy", "scikit-learn"))
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
+
+
+def print_row(*cells: object) -> None:
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
+
+
+def print_header(*names: str) -> None:
+    print_row(*names)
+    print("|---" * len(names) + "|")

@@ -1,0 +1,95 @@
+"""Tests and benchmarks on whatever accelerator is present: `python -m benchmarks.device`."""
+
+import argparse
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import jax
+import numpy as np
+
+from benchmarks import plain
+from benchmarks.common import fit, in_new_process, make_data, print_header, print_row, start, timed
+from benchmarks.sweep import grid_of, our_sweep
+from jitl import WeightedKernelRidge
+from jitl.datasets import TransferSplit
+from jitl.search import ridge
+from jitl.search.hardware import widest_dtype
+
+KERNELS: plain.Grid = {name: list(grid_of((5, 7, 1, 1, 1))[name]) for name in ("sigma", "ridge")}
+
+
+def describe() -> tuple[str, str, int, str]:
+    return jax.default_backend(), jax.devices()[0].device_kind, jax.device_count(), widest_dtype().name
+
+
+def product_rate(rows: int, dtype: str) -> float:
+    """Operations per second of a square matrix product, at the precision that jitl asks for."""
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+        matrix = jax.numpy.ones((rows, rows), dtype)
+        return 2 * rows**3 / min(timed(lambda: (matrix @ matrix).block_until_ready())[0] for _ in range(4))
+
+
+def counted_sweep(platform: str, data: TransferSplit, shape: tuple[int, ...], dtype: str) -> tuple[float, float]:
+    """Settings per second once compiled, and the share of the product rate that the solves' products with K reach."""
+    jax.config.update("jax_default_device", platform)
+    our_sweep(data, shape, dtype)
+    steps, solve = [], ridge.Workspace.map
+
+    def counting(*arguments: object, **options: object) -> object:
+        result = solve(*arguments, **options)
+        if hasattr(result, "iterations"):
+            steps.append(result.iterations.max(axis=1).sum())
+        return result
+
+    ridge.Workspace.map = counting
+    seconds, _ = timed(our_sweep, data, shape, dtype)
+    operations = 2.0 * sum(steps) * (len(data.y_source) + len(data.y_target)) ** 2
+    peak = product_rate(len(data.y_source), dtype) * len(jax.devices(platform))
+    return np.prod(shape) / seconds, operations / seconds / peak
+
+
+def our_ridge(data: TransferSplit, dtype: str) -> None:
+    fit(WeightedKernelRidge(**KERNELS, source_strength=1, standardize=False, dtype=dtype), data)
+
+
+def himalaya_ridge(data: TransferSplit, dtype: str, backend: str) -> None:
+    from himalaya.backend import set_backend
+
+    set_backend(backend)
+    plain.himalaya_search(
+        TransferSplit(*(array.astype(dtype) for array in data)), np.ones(len(data.y_source), dtype), KERNELS
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs=2, metavar=("N", "M"), help="default: 4000 200, or 1000 50 on CPU")
+    parser.add_argument("--skip-tests", action="store_true")
+    options = parser.parse_args()
+    start()
+    # Everything runs in child processes: a process that has touched an accelerator keeps its memory.
+    platform, kind, count, widest = in_new_process(describe, repeats=0).result
+    files = ["test_devices.py", *(["test_right_answers.py", "test_defaults.py"] if widest == "float64" else [])]
+    tests = [sys.executable, "-m", "pytest", "-q", *(os.path.join("tests", name) for name in files)]
+    failed = not options.skip_tests and subprocess.run(tests, check=False).returncode != 0
+    data = make_data(*(options.rows or ((1000, 50) if platform == "cpu" else (4000, 200))))
+    outcome = "skipped" if options.skip_tests else "FAILED" if failed else "passed"
+    print(f"\n{count} x {kind}; N, M = {len(data.y_source)}, {len(data.y_target)}; tests {outcome}\n")
+    print_header("work", "device", "dtype", "settings per s", "share of product rate")
+    backends = {"cpu": ["numpy"], "gpu": [name for name in ("cupy", "torch_cuda") if find_spec(name.split("_")[0])]}
+    for dtype in dict.fromkeys([widest, "float32"]):
+        for where in dict.fromkeys([platform, "cpu"]):
+            shape = (5, 5, 2, 2, 8) if where == "cpu" else (5, 5, 5, 5, 8)
+            rate, share = in_new_process(counted_sweep, where, data, shape, dtype, repeats=0).result
+            print_row(f"DITL sweep of {np.prod(shape)}", where, dtype, rate, f"{share:.0%}")
+        print_row("weighted ridge, 35", platform, dtype, 35 / in_new_process(our_ridge, data, dtype).compiled, "")
+        for backend in backends.get(platform, [])[:1]:
+            seconds = in_new_process(himalaya_ridge, data, dtype, backend, repeats=1).compiled
+            print_row(f"the same in himalaya ({backend})", platform, dtype, 35 / seconds, "")
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
