@@ -8,10 +8,12 @@ from scipy.optimize import Bounds, minimize
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, KFold
+from threadpoolctl import ThreadpoolController
 
 from jitl.datasets import TransferSplit
 
 Grid = dict[str, Sequence[float]]
+_BLAS = ThreadpoolController()
 
 
 def kernel(A: np.ndarray, B: np.ndarray, width: float) -> np.ndarray:
@@ -46,21 +48,23 @@ def ditl_matrix(data: TransferSplit, dual: np.ndarray, sigma: float, eta: float)
     return dual * kernel(data.X_target, data.X_source, sigma) * kernel(Z_target, Z_source, eta)
 
 
-def nonnegative_ridge(A: np.ndarray, y: np.ndarray, gamma: float) -> np.ndarray:
-    """L-BFGS-B, just tight enough for alpha to be right to about 1e-5."""
+def nonnegative_ridge(A: np.ndarray, y: np.ndarray, gamma: float, tight: bool) -> np.ndarray:
+    """L-BFGS-B at SciPy's default tolerances, or at `tight` ones that come nearer to jitl's accuracy."""
 
     def objective(alpha: np.ndarray) -> tuple[float, np.ndarray]:
         residual = A @ alpha - y
         return residual @ residual + gamma * alpha @ alpha, 2 * (residual @ A + gamma * alpha)
 
-    bounds, options = Bounds(0, np.inf), {"ftol": 1e-14, "gtol": 1e-9, "maxiter": 50_000, "maxfun": 100_000}
-    return minimize(objective, np.zeros(A.shape[1]), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    start, options = np.zeros(A.shape[1]), {"ftol": 1e-14, "gtol": 1e-9} if tight else {}
+    # The products are too small for BLAS threads to help.
+    with _BLAS.limit(limits=1):
+        return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=Bounds(0, np.inf), options=options).x
 
 
-def ditl_alphas(data: TransferSplit, dual: np.ndarray, sigma: float, grid: Grid, jobs: int) -> np.ndarray:
+def ditl_alphas(data: TransferSplit, dual: np.ndarray, sigma: float, grid: Grid, jobs: int, tight: bool) -> np.ndarray:
     """alpha for each eta, gamma and fold."""
     alphas = Parallel(jobs)(
-        delayed(nonnegative_ridge)(A[train], data.y_target[train], gamma)
+        delayed(nonnegative_ridge)(A[train], data.y_target[train], gamma, tight)
         for A in (ditl_matrix(data, dual, sigma, eta) for eta in grid["eta"])
         for gamma in grid["gamma"]
         for train, _ in KFold(5).split(A)
@@ -68,36 +72,48 @@ def ditl_alphas(data: TransferSplit, dual: np.ndarray, sigma: float, grid: Grid,
     return np.reshape(alphas, (len(grid["eta"]), len(grid["gamma"]), 5, -1))
 
 
-def ditl_weights(data: TransferSplit, dual: np.ndarray, sigma: float, eta: float, gamma: float) -> np.ndarray:
+def ditl_weights(
+    data: TransferSplit, dual: np.ndarray, sigma: float, eta: float, gamma: float, tight: bool
+) -> np.ndarray:
     Z_source = np.c_[data.X_source, data.y_source]
     return kernel(Z_source, Z_source, eta) @ nonnegative_ridge(
-        ditl_matrix(data, dual, sigma, eta), data.y_target, gamma
+        ditl_matrix(data, dual, sigma, eta), data.y_target, gamma, tight
     )
 
 
-def paper_ditl(data: TransferSplit, grid: Grid, jobs: int) -> np.ndarray:
+def paper_ditl(data: TransferSplit, grid: Grid, jobs: int, tight: bool) -> np.ndarray:
     """The three published steps. Returns the test predictions."""
     source_model = grid_search(data.X_source, data.y_source, None, 5, grid, jobs).best_estimator_
     dual, sigma = source_model.dual_coef_, (0.5 / source_model.gamma) ** 0.5
-    alphas, tests = ditl_alphas(data, dual, sigma, grid, jobs), [test for _, test in KFold(5).split(data.y_target)]
+    alphas, tests = (
+        ditl_alphas(data, dual, sigma, grid, jobs, tight),
+        [test for _, test in KFold(5).split(data.y_target)],
+    )
     errors = np.zeros(alphas.shape[:2])
     for index, eta in enumerate(grid["eta"]):
         residuals = alphas[index] @ ditl_matrix(data, dual, sigma, eta).T - data.y_target
         errors[index] = sum((residuals[:, fold, test] ** 2).mean(axis=1) for fold, test in enumerate(tests))
     eta, gamma = np.unravel_index(errors.argmin(), errors.shape)
-    weights = ditl_weights(data, dual, sigma, grid["eta"][eta], grid["gamma"][gamma])
+    weights = ditl_weights(data, dual, sigma, grid["eta"][eta], grid["gamma"][gamma], tight)
     return grid_search(*stacked(data, weights), grid, jobs).predict(data.X_test)
 
 
 def ditl_score(
-    data: TransferSplit, sigma: float, ridge: float, eta: float, gamma: float, source_strength: float, **_: float
+    data: TransferSplit,
+    tight: bool,
+    sigma: float,
+    ridge: float,
+    eta: float,
+    gamma: float,
+    source_strength: float,
+    **_: float,
 ) -> float:
     """One setting of a sweep, with the weights refitted in each fold. The source model serves all five."""
     model = KernelRidge(kernel="rbf", gamma=0.5 / sigma**2, alpha=ridge)
     dual, errors = model.fit(data.X_source, data.y_source).dual_coef_, []
     for train, test in KFold(5).split(data.y_target):
         fold = data._replace(X_target=data.X_target[train], y_target=data.y_target[train])
-        weights = ditl_weights(fold, dual, sigma, eta, gamma)
+        weights = ditl_weights(fold, dual, sigma, eta, gamma, tight)
         model.fit(*stacked(fold, source_strength * weights / weights.mean())[:3])
         errors.append(np.mean((model.predict(data.X_target[test]) - data.y_target[test]) ** 2))
     return -float(np.mean(errors))

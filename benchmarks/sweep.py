@@ -39,21 +39,20 @@ def main() -> None:
     start()
     data = make_data(*options.rows)
     print(f"N, M = {options.rows}, 5 folds. The loop is timed on {SAMPLE} random settings; jitl counts compilation.\n")
-    print_header("settings", "jitl per s", "loop per s", "ratio", "GiB", "largest relative difference")
+    print_header("settings", "L-BFGS-B", "jitl per s", "loop per s", "ratio", "GiB", "largest relative difference")
     Parallel(-1)(delayed(plain.kernel)(data.X_target, data.X_target, 1.0) for _ in range(64))
     for name, shape in {**SHAPES, **({"50,000": TEN_TIMES} if options.memory else {})}.items():
         ours = in_new_process(our_sweep, data, shape, repeats=0)
         settings, scores = ours.result
-        seconds, expected = timed(Parallel(-1), (delayed(plain.ditl_score)(data, **setting) for setting in settings))
-        rate, loop_rate = np.prod(shape) / ours.first, len(settings) / seconds
-        print_row(
-            name,
-            rate,
-            loop_rate,
-            f"{rate / loop_rate:.1f}x",
-            ours.peak_gib,
-            f"{np.abs(scores / expected - 1).max():.0e}",
-        )
+        for tolerances, tight in (("default", False), ("tight", True)):
+            loop = (delayed(plain.ditl_score)(data, tight, **setting) for setting in settings)
+            seconds, expected = timed(Parallel(-1), loop)
+            rate, loop_rate, difference = (
+                np.prod(shape) / ours.first,
+                SAMPLE / seconds,
+                np.abs(scores / expected - 1).max(),
+            )
+            print_row(name, tolerances, rate, loop_rate, f"{rate / loop_rate:.1f}x", ours.peak_gib, f"{difference:.0e}")
 
 
 if __name__ == "__main__":

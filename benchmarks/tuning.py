@@ -7,7 +7,6 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import KFold
-from threadpoolctl import threadpool_limits
 
 import jitl
 from benchmarks import plain
@@ -73,27 +72,35 @@ def compare(n_source: int) -> None:
     size = f"{n_source} + {len(data.y_target)}"
     weights = np.random.default_rng(0).exponential(size=n_source)
     dual = KernelRidge(kernel="rbf", gamma=0.5 / SOURCE_SIGMA**2, alpha=SOURCE_RIDGE).fit(*data[:2]).dual_coef_
-    modes = {"": 1, ", all cores by n_jobs": -1}
+    # On large data, only the fastest peer of each kind is timed.
+    every_peer = n_source <= 2000
 
     def search(jobs: int) -> np.ndarray:
         return plain.grid_search(*plain.stacked(data, weights), GRID, jobs).predict(data.X_test)
 
     # Starting the workers is not charged to the peers.
     Parallel(-1)(delayed(plain.kernel)(data.X_target, data.X_target, 1.0) for _ in range(64))
-    peers = {f"GridSearchCV{mode}": timed(search, jobs) for mode, jobs in modes.items()}
-    peers["himalaya"] = timed(plain.himalaya_search, data, weights, GRID)
+    peers = {"GridSearchCV, all cores": timed(search, -1)}
+    if every_peer:
+        peers |= {
+            "GridSearchCV, serial": timed(search, 1),
+            "himalaya": timed(plain.himalaya_search, data, weights, GRID),
+        }
     report(f"weighted ridge, {size}", in_new_process(our_ridge, data, weights), peers)
 
-    # L-BFGS-B's products are too small for BLAS threads to help.
-    with threadpool_limits(1):
-        peers = {
-            f"L-BFGS-B{mode}": timed(plain.ditl_alphas, data, dual, SOURCE_SIGMA, GRID, jobs)
-            for mode, jobs in modes.items()
-        }
+    peers = {
+        f"L-BFGS-B, all cores, {name}": timed(plain.ditl_alphas, data, dual, SOURCE_SIGMA, GRID, -1, tight)
+        for name, tight in (("tight", True), ("default", False))
+    }
     report(f"125 DITL problems, {size}", in_new_process(our_alphas, data, dual), peers)
 
-    peers = {f"plain{mode}": timed(plain.paper_ditl, data, GRID, jobs) for mode, jobs in modes.items()}
-    report(f"paper's DITL, {size}", in_new_process(our_paper, data), peers)
+    modes = {"serial, default": (1, False), "all cores, default": (-1, False), "all cores, tight": (-1, True)}
+    peers = {
+        f"plain, {name}": timed(plain.paper_ditl, data, GRID, jobs, tight)
+        for name, (jobs, tight) in modes.items()
+        if every_peer or name == "all cores, default"
+    }
+    report(f"paper's DITL, {size}", in_new_process(our_paper, data, repeats=1), peers)
 
     for name in ("DITL", "KLITL"):
         ours = in_new_process(our_default, data, name, repeats=1)

@@ -1,6 +1,6 @@
 """Block Cholesky elimination of the leading rows of a symmetric system.
 
-With several panels, nearly all the work is in XLA's matrix product. On CPU that runs at two to four times the rate of
+With several panels, nearly all the work is in XLA's matrix product. On CPU that runs at up to twice the rate of
 LAPACK's factorisation, provided that BLAS threads do not compete with it, but it takes longer to compile.
 """
 
@@ -25,6 +25,7 @@ class Elimination(NamedTuple):
     panels: list[_Panel]
     complement: Array
     right: Array
+    sound: Array
 
     def back_substitute(self) -> Array:
         """The solution of a system whose rows were all eliminated."""
@@ -32,7 +33,7 @@ class Elimination(NamedTuple):
         for pivot, below, right in reversed(self.panels):
             part = solve_triangular(pivot, right - (solution.T @ below).T, lower=True, trans=1)
             solution = jnp.concatenate([part, solution])
-        return solution
+        return jnp.where(self.sound, solution, jnp.nan)
 
 
 def eliminate(matrix: Array, diagonal: Array, right: Array, panels: int) -> Elimination:
@@ -41,22 +42,20 @@ def eliminate(matrix: Array, diagonal: Array, right: Array, panels: int) -> Elim
     The results are NaN if those rows are singular to working precision.
     """
     n = len(diagonal)
-    edges = sorted({n * panel // panels for panel in range(panels + 1)})
-    spans = [*pairwise(edges), (n, len(matrix))]
-    columns = [matrix[start:, start:stop] for start, stop in spans]
-    done = []
-    for index, (start, stop) in enumerate(spans[:-1]):
+    # The factor's finished columns, at the rows that are still to come.
+    finished, done = matrix[:, :0], []
+    for start, stop in pairwise(sorted({n * panel // panels for panel in range(panels + 1)})):
         width = stop - start
-        pivot = cholesky(columns[index][:width], diagonal[start:stop])
-        # A pivot made of rounding errors would give a finite and meaningless answer.
-        sound = (jnp.diag(pivot) ** 2 >= 64 * epsilon(pivot) * jnp.diag(matrix)[start:stop]).all()
-        solved = jnp.where(sound, solve_triangular(pivot, right[:width], lower=True), jnp.nan)
+        columns = matrix[start:, start:stop] - finished @ finished[:width].T
+        pivot = cholesky(columns[:width], diagonal[start:stop])
         if panels > 1:
-            below = columns[index][width:] @ solve_triangular(pivot, jnp.eye(width, dtype=pivot.dtype), lower=True).T
+            below = columns[width:] @ solve_triangular(pivot, jnp.eye(width, dtype=pivot.dtype), lower=True).T
         else:
-            below = solve_triangular(pivot, columns[index][width:].T, lower=True).T
-        right = right[width:] - below @ solved
-        for later, (low, high) in list(enumerate(spans))[index + 1 :]:
-            columns[later] -= below[low - stop :] @ below[low - stop : high - stop].T
-        done.append(_Panel(pivot, below, solved))
-    return Elimination(done, columns[-1], right)
+            below = solve_triangular(pivot, columns[width:].T, lower=True).T
+        done.append(_Panel(pivot, below, solve_triangular(pivot, right[:width], lower=True)))
+        right = right[width:] - below @ done[-1].right
+        finished = jnp.hstack([finished[width:], below])
+    # A pivot made of rounding errors would give a finite and meaningless answer.
+    pivots = jnp.concatenate([diagonal[:0], *(jnp.diag(panel.pivot) for panel in done)])
+    sound = (pivots**2 >= 64 * epsilon(matrix) * jnp.diag(matrix)[:n]).all()
+    return Elimination(done, matrix[n:, n:] - finished @ finished.T, jnp.where(sound, right, jnp.nan), sound)

@@ -70,8 +70,8 @@ def condition_on_source(
     """
     chex.assert_shape(K, (len(Y), len(Y)))
     chex.assert_rank([Y, source_weights], [2, 1])
-    _, complement, residuals = eliminate(K, row_noise(source_weights, source_ridge), Y, panels)
-    return complement, residuals
+    remaining = eliminate(K, row_noise(source_weights, source_ridge), Y, panels)
+    return remaining.complement, remaining.right
 
 
 @precise_jit()

@@ -24,7 +24,11 @@ _LANES_ON_CPU = 64
 
 def _panels(space: Workspace, factorisations: int) -> int:
     """Factoring in panels repays its compilation on CPU, for many middling matrices or one large one."""
-    return 8 if space.hardware.is_cpu and space.n_rows >= (1024 if factorisations > 2 else 3000) else 1
+    return (
+        min(16, space.n_rows // 128)
+        if space.hardware.is_cpu and space.n_rows >= (1024 if factorisations > 2 else 3000)
+        else 1
+    )
 
 
 def _map_factorisations(
