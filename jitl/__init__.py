@@ -7,16 +7,52 @@ if TYPE_CHECKING:
     from jitl import core, datasets
     from jitl.estimators.itl import DITL, KLITL
     from jitl.estimators.ridge import WeightedKernelRidge
+    from jitl.estimators.shift.importance_weighted import ImportanceWeighted
+    from jitl.estimators.shift.kmm import KMM
+    from jitl.estimators.shift.one_step import OneStepClassifier, OneStepRegressor
+    from jitl.estimators.shift.permutation import shift_test
+    from jitl.estimators.shift.ratios import KLIEP, LSIF, ULSIF, ClassifierRatio, RuLSIF
+    from jitl.estimators.shift.validation import importance_weighted_scorer
     from jitl.estimators.sweep import SweepResult, sweep
 
 __version__ = "0.1.0"
-__all__ = ["DITL", "KLITL", "SweepResult", "WeightedKernelRidge", "core", "datasets", "sweep"]
+__all__ = [
+    "DITL",
+    "KLIEP",
+    "KLITL",
+    "KMM",
+    "LSIF",
+    "ULSIF",
+    "ClassifierRatio",
+    "ImportanceWeighted",
+    "OneStepClassifier",
+    "OneStepRegressor",
+    "RuLSIF",
+    "SweepResult",
+    "WeightedKernelRidge",
+    "core",
+    "datasets",
+    "importance_weighted_scorer",
+    "shift_test",
+    "sweep",
+]
 
 # Names load on first use, so that `jitl --help` and users of the core alone do not wait for everything.
 _HOMES = {
     "DITL": "itl",
     "KLITL": "itl",
     "WeightedKernelRidge": "ridge",
+    "KLIEP": "shift.ratios",
+    "LSIF": "shift.ratios",
+    "ULSIF": "shift.ratios",
+    "RuLSIF": "shift.ratios",
+    "ClassifierRatio": "shift.ratios",
+    "KMM": "shift.kmm",
+    "ImportanceWeighted": "shift.importance_weighted",
+    "importance_weighted_scorer": "shift.validation",
+    "OneStepRegressor": "shift.one_step",
+    "OneStepClassifier": "shift.one_step",
+    "shift_test": "shift.permutation",
     "SweepResult": "sweep",
     "sweep": "sweep",
 }

@@ -116,3 +116,10 @@ def test_importing_changes_no_setting_and_leaves_jaxopt_alone():
         "assert before.items() <= jax.config.values.items() and 'jaxopt' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_mixed_dtypes_are_promoted(data):
+    single = core.TransferData(*(array.astype(np.float32) for array in data[:5]))
+    found = core.transfer(single, core.Hyperparameters(**FIXED, gamma=np.array(0.1)))
+    assert_allclose(found.weights, reference.ditl_weights(data, **FIXED, gamma=0.1), atol=1e-4)
+    assert_allclose(core.solve(core.NonNegativeRidge(np.eye(2, dtype=int), np.array([4, -1]), 1)).solution, [2, 0])

@@ -78,6 +78,7 @@ AWKWARD = {
     "integers": lambda d: with_labels(with_features(d, lambda X: (10 * X).astype(int)), lambda y: (10 * y).astype(int)),
     "float32": lambda d: with_labels(with_features(d, np.float32), np.float32),
     "three target rows": lambda d: with_target_rows(d, [0, 1, 2]),
+    "stray -9999": lambda d: d._replace(X_source=np.r_[[[-9999, 0, 0]], d.X_source[1:]]),
     "far source": lambda d: d._replace(X_source=d.X_source + 1e4),
 }
 
@@ -129,6 +130,24 @@ def test_a_failed_setting_is_counted_and_never_chosen(data, method):
     assert {params["ridge"] for _, params in model.members_} == {0.1}
     with pytest.raises(ValueError, match=r"No setting could be fitted.*larger ridge"):
         fit(method(sigma=2, ridge=1e-30, source_strength=1), data)
+
+
+@every_method
+def test_one_stray_value_does_not_flatten_its_feature(data, method):
+    assert error(fit(method(), AWKWARD["stray -9999"](data)), data) < error(WeightedKernelRidge().fit(*data[2:4]), data)
+
+
+def test_ties_fall_the_same_way_in_any_units(data):
+    data = with_target_rows(data, [0, 1])
+    converted = with_labels(with_features(data, lambda X: 7 * X + 1), lambda y: 3 * y)
+    assert_allclose(
+        fit(DITL(), converted).predict(converted.X_test) / 3, fit(DITL(), data).predict(data.X_test), atol=1e-8
+    )
+
+
+def test_a_vanished_weight_function_is_not_silent(data):
+    with pytest.warns(UserWarning, match="weights are equal"):
+        assert_array_equal(fit(DITL(**{**FIXED, "eta": 1e-3}), data).weights_, 1)
 
 
 def test_the_papers_all_zero_weights_are_not_silent(data):

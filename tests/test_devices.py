@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jitl import DITL, KLITL, WeightedKernelRidge, core
+from jitl import DITL, KLIEP, KLITL, LSIF, ULSIF, ClassifierRatio, OneStepRegressor, WeightedKernelRidge, core
 from jitl.search import batching, ridge_programs, weight_programs
 from jitl.search.hardware import Hardware
 from tests import reference
@@ -21,7 +21,11 @@ def ones(*shape):
 
 X, K, y, INDICES = ones(12, 3), ones(12, 12), ones(12), np.zeros((2, 3), np.int32)
 DATA, SETTING = core.TransferData(X, y, X, y, X), core.Hyperparameters(1.0, 1.0, 1.0)
-PROBLEMS = (core.NonNegativeRidge(K[:5], y[:5], 1.0), core.MixtureLikelihood(K[:5], y[:5]))
+PROBLEMS = (
+    core.NonNegativeRidge(K[:5], y[:5], 1.0),
+    core.MixtureLikelihood(K[:5], y[:5]),
+    core.BoxQuadratic(K, y, 1.0, 2.0, 0.5, 1.5),
+)
 CORE_CALLS = [
     *[
         (kernel, (X, X))
@@ -41,6 +45,17 @@ CORE_CALLS = [
     (core.klitl_objective, (y, X, X, 1.0)),
     *[(partial(core.solve, solver=solver), (problem,)) for solver in core.SOLVERS[1:] for problem in PROBLEMS],
     *[(partial(core.transfer, method=method), (DATA, SETTING)) for method in ("ditl", "klitl")],
+    (core.kliep, (K, y, y, 1.0)),
+    (core.lsif, (K, y, 1.0)),
+    (core.ulsif, (K, y, 1.0)),
+    (core.rulsif_leave_one_out, (K, K, K, y, 0.1, 1.0, (12, 12))),
+    (core.kmm, (K, y, 1.0, 10.0, 0.1)),
+    (core.unbounded_kmm, (K, K, y, y, 1.0)),
+    *[(partial(core.linear_model, loss=loss), (K, X, y, 1.0)) for loss in ("tukey", "hinge", "softmax")],
+    (core.one_step_weights, (K, y, y, y, 1.0)),
+    (core.one_step, (K, X, K, y, y, 1.0, 1.0)),
+    (core.information_criterion, (X, y, y, y)),
+    (core.squared_mmd, (K, K > 0)),
     (core.transfer_batch, (jax.tree.map(lambda leaf: np.stack([leaf] * 3), DATA), SETTING)),
 ]
 
@@ -104,3 +119,14 @@ def test_the_vectorised_search_is_right_and_lowers(monkeypatch, data):
     assert set(calls) == programs
     for function, arguments in calls.values():
         check_lowers(function, arguments)
+
+
+@pytest.mark.parametrize("method", [KLIEP, LSIF, ULSIF, ClassifierRatio, OneStepRegressor])
+def test_the_vectorised_shift_search_agrees(monkeypatch, data, method):
+    def scores():
+        model = method(sigma=[1, 3], n_centers=8).fit(data.X_source, data.y_source, X_target=data.X_target)
+        return model.cv_results_["mean_test_score"]
+
+    expected = scores()
+    monkeypatch.setattr(Hardware, "is_cpu", False)
+    assert_allclose(scores(), expected, rtol=1e-4)

@@ -134,6 +134,7 @@ def test_ditl_as_published(seed):
     weights = reference.ditl_weights(data, raw=True, **step_2)
     model = fit(DITL(**KERNELS, eta=etas, gamma=gammas, procedure="paper", standardize=False), data)
     assert_allclose(model.weights_, weights, atol=1e-8)
+    assert model.weight_params_ == pytest.approx(step_2)
     assert_allclose(model.predict(data.X_test), best_final_ridge(data, weights), atol=1e-8)
 
 

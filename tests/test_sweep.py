@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.model_selection import ParameterGrid
+from sklearn.model_selection import KFold, ParameterGrid
 
 import jitl
 from jitl.search import batching
 from jitl.search.evaluator import Evaluator
-from tests.reference import fit, make_data, refitted_scores, split_scores
+from tests.reference import FIXED, fit, make_data, refitted_scores, split_scores
 from tests.sweep_worker import GRID, SMALL_MEMORY, run_sweep
 
 ROOT = Path(__file__).parent.parent
@@ -90,6 +90,19 @@ def test_scores_equal_a_plain_loop(swept, expected, data):
 def test_every_estimator_is_sweepable(estimator):
     results = run_sweep(estimator).cv_results
     assert_allclose(split_scores(results), plain_scores(type(estimator), results), **EQUAL)
+
+
+def test_scores_equal_a_plain_loop_where_the_target_is_wider(data):
+    data = data._replace(X_source=data.X_source * [1, 0.15, 0], X_target=np.c_[data.X_target[:, :2], np.arange(15) % 2])
+    results = run_sweep(jitl.KLITL(**FIXED), data).cv_results
+    assert_allclose(
+        split_scores(results)[0], refitted_scores(lambda d, X: fit(jitl.KLITL(**FIXED), d).predict(X), data), **EQUAL
+    )
+
+
+def test_a_generator_of_splits(expected):
+    result = run_sweep(jitl.DITL(**GRID, cv=KFold(5).split(range(15))))
+    assert_allclose(split_scores(result.cv_results), expected, **EQUAL)
 
 
 def test_three_devices(tmp_path, expected):
@@ -197,6 +210,7 @@ def test_progress_is_silent_in_a_log(capsys):
     ("options", "error", "message"),
     [
         ({"estimator": "DITL"}, TypeError, "estimator must be"),
+        ({"estimator": jitl.DITL(cv=KFold(shuffle=True)), "checkpoint": "unused"}, ValueError, "random_state"),
         ({"max_memory": "lots"}, ValueError, "max_memory"),
         ({"sample_weight": np.ones(60)}, TypeError, "sample_weight"),
     ],

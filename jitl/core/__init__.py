@@ -1,13 +1,17 @@
 """Pure functions on arrays. They work under `jax.jit` and `jax.vmap`, and compute in the dtype of their arguments."""
 
+from jitl.core.alternation import OneStepFit, one_step, one_step_weights
 from jitl.core.evidence import Evidence, ridge_evidence
 from jitl.core.kernels import gaussian_kernel, linear_kernel, matern_kernel, squared_distances
 from jitl.core.lanczos import ridge_predictions
+from jitl.core.linear_models import linear_model
 from jitl.core.pipeline import Hyperparameters, Transfer, TransferData, transfer, transfer_batch
-from jitl.core.problems import MixtureLikelihood, NonNegativeRidge
+from jitl.core.problems import BoxQuadratic, MixtureLikelihood, NonNegativeRidge
+from jitl.core.ratios import kliep, kmm, lsif, rulsif_leave_one_out, ulsif, unbounded_kmm
 from jitl.core.ridge import condition_on_source, held_out_residuals, ridge_dual, ridge_predict
 from jitl.core.solution import Solution, Status
 from jitl.core.solvers import SOLVERS, solve
+from jitl.core.statistics import information_criterion, squared_mmd
 from jitl.core.weighting import (
     ditl_objective,
     ditl_problem,
@@ -19,10 +23,12 @@ from jitl.core.weighting import (
 
 __all__ = [
     "SOLVERS",
+    "BoxQuadratic",
     "Evidence",
     "Hyperparameters",
     "MixtureLikelihood",
     "NonNegativeRidge",
+    "OneStepFit",
     "Solution",
     "Status",
     "Transfer",
@@ -32,18 +38,29 @@ __all__ = [
     "ditl_problem",
     "gaussian_kernel",
     "held_out_residuals",
+    "information_criterion",
     "joint_points",
+    "kliep",
     "klitl_objective",
     "klitl_problem",
+    "kmm",
     "linear_kernel",
+    "linear_model",
+    "lsif",
     "matern_kernel",
+    "one_step",
+    "one_step_weights",
     "ridge_dual",
     "ridge_evidence",
     "ridge_predict",
     "ridge_predictions",
+    "rulsif_leave_one_out",
     "solve",
     "squared_distances",
+    "squared_mmd",
     "transfer",
     "transfer_batch",
+    "ulsif",
+    "unbounded_kmm",
     "weight_function",
 ]

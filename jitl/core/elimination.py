@@ -15,32 +15,35 @@ from jitl.core.linalg import cholesky
 from jitl.core.precision import epsilon
 
 
-class _Panel(NamedTuple):
-    pivot: Array
-    below: Array
-    right: Array
-
-
 class Elimination(NamedTuple):
-    panels: list[_Panel]
+    """The factor as (pivot block, rows below it) per panel, and the Schur complement of the remaining rows.
+
+    Right-hand sides have shape (n, k). Results are NaN if the eliminated rows are singular to working precision.
+    """
+
+    panels: list[tuple[Array, Array]]
     complement: Array
-    right: Array
     sound: Array
 
-    def back_substitute(self) -> Array:
+    def forward(self, right: Array) -> tuple[list[Array], Array]:
+        """Forward substitution: each panel's part, and the right-hand side of the remaining rows."""
+        parts = []
+        for pivot, below in self.panels:
+            parts.append(solve_triangular(pivot, right[: len(pivot)], lower=True))
+            right = right[len(pivot) :] - below @ parts[-1]
+        return parts, jnp.where(self.sound, right, jnp.nan)
+
+    def solve(self, right: Array) -> Array:
         """The solution of a system whose rows were all eliminated."""
-        solution = self.right
-        for pivot, below, right in reversed(self.panels):
-            part = solve_triangular(pivot, right - (solution.T @ below).T, lower=True, trans=1)
-            solution = jnp.concatenate([part, solution])
+        parts, solution = self.forward(right)
+        for (pivot, below), part in zip(reversed(self.panels), reversed(parts), strict=True):
+            solved = solve_triangular(pivot, part - (solution.T @ below).T, lower=True, trans=1)
+            solution = jnp.concatenate([solved, solution])
         return jnp.where(self.sound, solution, jnp.nan)
 
 
-def eliminate(matrix: Array, diagonal: Array, right: Array, panels: int) -> Elimination:
-    """Eliminate the first len(diagonal) rows of (matrix + diagonal) x = right, which has shape (n, k).
-
-    The results are NaN if those rows are singular to working precision.
-    """
+def eliminate(matrix: Array, diagonal: Array, panels: int) -> Elimination:
+    """Eliminate the first len(diagonal) rows of matrix + diagonal."""
     n = len(diagonal)
     # The factor's finished columns, at the rows that are still to come.
     finished, done = matrix[:, :0], []
@@ -52,10 +55,14 @@ def eliminate(matrix: Array, diagonal: Array, right: Array, panels: int) -> Elim
             below = columns[width:] @ solve_triangular(pivot, jnp.eye(width, dtype=pivot.dtype), lower=True).T
         else:
             below = solve_triangular(pivot, columns[width:].T, lower=True).T
-        done.append(_Panel(pivot, below, solve_triangular(pivot, right[:width], lower=True)))
-        right = right[width:] - below @ done[-1].right
+        done.append((pivot, below))
         finished = jnp.hstack([finished[width:], below])
     # A pivot made of rounding errors would give a finite and meaningless answer.
-    pivots = jnp.concatenate([diagonal[:0], *(jnp.diag(panel.pivot) for panel in done)])
+    pivots = jnp.concatenate([diagonal[:0], *(jnp.diag(pivot) for pivot, _ in done)])
     sound = (pivots**2 >= 64 * epsilon(matrix) * jnp.diag(matrix)[:n]).all()
-    return Elimination(done, matrix[n:, n:] - finished @ finished.T, jnp.where(sound, right, jnp.nan), sound)
+    return Elimination(done, matrix[n:, n:] - finished @ finished.T, sound)
+
+
+def panel_count(rows: int) -> int:
+    """The number of panels that is fastest on CPU, once compiled."""
+    return min(16, rows // 128) if rows >= 1024 else 1

@@ -15,7 +15,8 @@ from jitl.core.precision import epsilon, precise_jit, safe_sqrt
 def _rescaled(X: Array, Y: Array, length_scale: ArrayLike) -> tuple[Array, Array]:
     chex.assert_rank([X, Y], 2)
     chex.assert_equal_shape([X, Y], dims=1)
-    if jnp.ndim(length_scale):
+    length_scale = jnp.asarray(length_scale)
+    if length_scale.ndim:
         chex.assert_shape(length_scale, (X.shape[1],))
     return X / length_scale, Y / length_scale
 
@@ -23,8 +24,8 @@ def _rescaled(X: Array, Y: Array, length_scale: ArrayLike) -> tuple[Array, Array
 @precise_jit()
 def squared_distances(X: Array, Y: Array, length_scale: ArrayLike = 1.0) -> Array:
     """|x - y|² / length_scale², shape (n, m)."""
-    # The expansion below cancels catastrophically far from the origin.
-    centre = jax.lax.stop_gradient(Y.mean(axis=0))
+    # The expansion below cancels catastrophically far from the origin. A median is among the rows even beside outliers.
+    centre = jax.lax.stop_gradient(jnp.median(Y[:: -(-len(Y) // 15)], axis=0))
     chex.assert_equal_shape_suffix([X, Y], 1)
     X, Y = _rescaled(X - centre, Y - centre, length_scale)
     norms = (X**2).sum(axis=1)[:, None] + (Y**2).sum(axis=1)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jitl.core.linalg import inverse_factor
-from jitl.core.precision import precise_jit, safe_divide
+from jitl.core.precision import precise_jit, promoted, safe_divide
 from jitl.core.ridge import row_noise
 from jitl.core.solution import Solution, status_of
 
@@ -53,6 +53,7 @@ def ridge_predictions(
     `patience` is what solving one problem another way would cost, in steps of one lane. The iteration gives up once
     it has spent more than the unfinished problems would cost.
     """
+    K, y, weights, ridge, strengths = promoted((K, y, weights, ridge, strengths))
     source_weights, target_weights = weights
     lanes, n = source_weights.shape
     chex.assert_shape(y, (lanes, len(K)))

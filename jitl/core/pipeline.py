@@ -6,13 +6,12 @@ Nothing here scales, centres or tunes: these are the estimators with fixed hyper
 from typing import NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jitl.core.kernels import distances_to_domains, gaussian
-from jitl.core.precision import precise_jit
+from jitl.core.precision import precise_jit, promoted
 from jitl.core.ridge import ridge_dual
 from jitl.core.solution import Status
 from jitl.core.solvers import solve
@@ -49,6 +48,7 @@ def transfer(data: TransferData, setting: Hyperparameters, method: str = "ditl",
     """Weigh the source rows by `method` ("ditl" or "klitl"), fit weighted ridge, and predict."""
     if method not in ("ditl", "klitl"):
         raise ValueError(f"method must be 'ditl' or 'klitl', got {method!r}.")
+    data, setting = promoted((data, setting))
     X_source, y_source, X_target, y_target, X_new = data
     sigma, ridge, eta, gamma, strength, label_scale = setting
     n = len(X_source)
@@ -90,7 +90,7 @@ def transfer_batch(
     """
     count, n, _ = data.X_source.shape
     chex.assert_tree_shape_prefix(data, (count,))
-    problems = (data, jax.tree.map(lambda value: jnp.broadcast_to(value, (count,)), setting))
+    problems = (data, Hyperparameters(*(jnp.broadcast_to(jnp.asarray(value), (count,)) for value in setting)))
 
     def run(at_once: int) -> Transfer:
         size = min(at_once, count)

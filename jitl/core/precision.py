@@ -11,6 +11,7 @@ from jax import Array
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 
 def precise_jit(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -31,6 +32,12 @@ def precise_jit(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
         return cast(Callable[P, R], jax.jit(precise, static_argnames=static))
 
     return decorate
+
+
+def promoted(tree: T) -> T:
+    """The same arrays in one floating dtype, which loops need."""
+    dtype = jnp.result_type(float, *jax.tree.leaves(tree))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
 
 
 def epsilon(array: Array) -> float:

@@ -1,11 +1,11 @@
-"""The convex problems over alpha >= 0 that the solvers accept."""
+"""The convex problems over x >= 0 that the solvers accept."""
 
 from typing import NamedTuple
 
 import chex
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
 from jitl.core.linalg import combine_rows
 from jitl.core.precision import epsilon, precise_jit, safe_divide
@@ -35,6 +35,9 @@ class NonNegativeRidge(NamedTuple):
     def gradient(self, x: Array) -> Array:
         return 2 * (combine_rows(self.A @ x - self.y, self.A) + self.gamma * x)
 
+    def curvature_times(self, x: Array) -> Array:
+        return 2 * (combine_rows(self.A @ x, self.A) + self.gamma * x)
+
     def curvature_guess(self) -> Array:
         return 2 * ((self.A**2).sum() + self.gamma)
 
@@ -47,7 +50,7 @@ class NonNegativeRidge(NamedTuple):
         gradient = self.gradient(x) / 2
         violation = jnp.linalg.norm(jnp.where(x > 0, gradient, jnp.minimum(gradient, 0)))
         size, length = jnp.linalg.norm(self.A), jnp.linalg.norm(x)
-        rounding = epsilon(x) ** 0.5 * size * (size * length + jnp.linalg.norm(self.y))
+        rounding = epsilon(x) ** 0.5 / 16 * size * (size * length + jnp.linalg.norm(self.y))
         return safe_divide(violation, self.gamma * length + rounding)
 
 
@@ -101,7 +104,67 @@ class MixtureLikelihood(NamedTuple):
         return jnp.log(jnp.maximum(combine_rows(self.share / likelihood, self.L).max(), 1))
 
 
-Problem = NonNegativeRidge | MixtureLikelihood
+class BoxQuadratic(NamedTuple):
+    """Minimise xᵀ(Q + ridge I)x / 2 - cᵀx over 0 <= x <= upper and least_mean <= mean(x) <= most_mean.
+
+    Q (n, n) is positive semi-definite, and the three bounds are finite numbers.
+    """
+
+    Q: Array
+    c: Array
+    ridge: Array | float
+    upper: Array | float
+    least_mean: Array | float
+    most_mean: Array | float
+
+    def start(self) -> Array:
+        chex.assert_shape(self.Q, (len(self.c), len(self.c)))
+        chex.assert_rank(self.c, 1)
+        return self.project(jnp.ones_like(self.c))
+
+    @precise_jit()
+    def objective(self, x: Array) -> Array:
+        return x @ (self.gradient(x) - self.c) / 2
+
+    @precise_jit()
+    def gradient(self, x: Array) -> Array:
+        return self.curvature_times(x) - self.c
+
+    def curvature_times(self, x: Array) -> Array:
+        return self.Q @ x + self.ridge * x
+
+    def curvature_guess(self) -> Array:
+        return jnp.trace(self.Q) + self.ridge
+
+    def project(self, x: Array) -> Array:
+        """The projection is a clipped shift of x. Bisection finds the shift, if the mean needs one."""
+
+        def clipped(shift: Array | float) -> Array:
+            return optax.projections.projection_box(x - shift, 0, self.upper)
+
+        mean = clipped(0).mean()
+        wanted = jnp.clip(mean, self.least_mean, self.most_mean)
+
+        def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (bracket[0] + bracket[1]) / 2
+            too_much = clipped(middle).mean() > wanted
+            return jnp.where(too_much, middle, bracket[0]), jnp.where(too_much, bracket[1], middle)
+
+        halvings = jnp.where(mean == wanted, 0, 8 * x.dtype.itemsize)
+        shift, _ = lax.fori_loop(0, halvings, halve, (x.min() - wanted, x.max()))
+        return clipped(jnp.where(mean == wanted, 0, shift))
+
+    @precise_jit()
+    def residual(self, x: Array) -> Array:
+        """Frank and Wolfe's bound on the objective's distance from its optimum, relative to the objective's size."""
+        n, gradient = len(x), self.gradient(x)
+        total = jnp.clip(self.upper * (gradient < 0).sum(), n * self.least_mean, n * self.most_mean)
+        steepest_vertex = jnp.clip(total - self.upper * jnp.arange(n), 0, self.upper).astype(x.dtype)
+        size = jnp.abs(self.c) @ x + safe_divide((self.c**2).max(), jnp.diag(self.Q).max() + self.ridge)
+        return safe_divide(jnp.maximum(gradient @ x - jnp.sort(gradient) @ steepest_vertex, 0), size)
+
+
+Problem = NonNegativeRidge | MixtureLikelihood | BoxQuadratic
 
 
 def default_tolerance(x: Array) -> float:

@@ -1,7 +1,8 @@
 """Weighted kernel ridge regression by direct factorisation.
 
 Minimises Σ weights (y - f(x))² + ridge |f|². Weights may be 0, and the ridge does not scale with the row count.
-Results are NaN where the system is singular to working precision. For `panels`, see `jitl.core.elimination`.
+Results are NaN for a negative weight, or a system singular to working precision.
+For `panels`, see `jitl.core.elimination`.
 """
 
 from collections.abc import Callable
@@ -15,14 +16,15 @@ from jax.typing import ArrayLike
 from jitl.core.elimination import eliminate
 from jitl.core.kernels import gaussian
 from jitl.core.linalg import inverse_factor, solve_shifted
-from jitl.core.precision import precise_jit
+from jitl.core.precision import precise_jit, promoted
 
 
 def row_noise(weights: Array, ridge: ArrayLike) -> Array:
     """ridge / weights, the diagonal that weighting adds to K. Weight 0 gives a noise too large for its row to count."""
+    weights, ridge = promoted((weights, ridge))
     huge = jnp.finfo(weights.dtype).max ** 0.5
     absent = weights * huge <= ridge
-    return jnp.where(absent, huge, ridge / jnp.where(absent, 1, weights))
+    return jnp.where(weights < 0, jnp.nan, jnp.where(absent, huge, ridge / jnp.where(absent, 1, weights)))
 
 
 @precise_jit("panels")
@@ -30,11 +32,10 @@ def ridge_dual(K: Array, y: Array, weights: Array, ridge: ArrayLike, panels: int
     """The dual coefficients a = (K + ridge / weights)⁻¹ y, so that f = K a. K is (n, n); the other arrays are (n,)."""
     chex.assert_shape([y, weights], (len(K),))
     chex.assert_shape(K, (len(K), len(K)))
-    dtype = jnp.result_type(K, y, weights, float)
-    K, y, weights = K.astype(dtype), y.astype(dtype), weights.astype(dtype)
+    K, y, weights, ridge = promoted((K, y, weights, ridge))
 
     def solve(right: Array) -> Array:
-        dual = eliminate(K, row_noise(weights, ridge), right[:, None], panels).back_substitute()[:, 0]
+        dual = eliminate(K, row_noise(weights, ridge), panels).solve(right[:, None])[:, 0]
         return dual * (weights > 0)
 
     # Differentiating this equation, rather than the solve, keeps the gradient right at a weight of 0.
@@ -70,8 +71,9 @@ def condition_on_source(
     """
     chex.assert_shape(K, (len(Y), len(Y)))
     chex.assert_rank([Y, source_weights], [2, 1])
-    remaining = eliminate(K, row_noise(source_weights, source_ridge), Y, panels)
-    return remaining.complement, remaining.right
+    K, Y, source_weights, source_ridge = promoted((K, Y, source_weights, source_ridge))
+    remaining = eliminate(K, row_noise(source_weights, source_ridge), panels)
+    return remaining.complement, remaining.forward(Y)[1]
 
 
 @precise_jit()

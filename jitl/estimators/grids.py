@@ -9,7 +9,7 @@ from jitl.estimators.inputs import blaming
 from jitl.estimators.scaling import moments
 from jitl.search.task import Task
 
-_MAY_BE_ZERO = ("ridge", "source_strength", "label_scale")
+_MAY_BE_ZERO = ("ridge", "source_strength", "label_scale", "ratio_ridge", "flattening", "alpha")
 _MOST_SETTINGS = 10**7
 
 # Widths are multiples of the root mean square distance between rows.
@@ -52,7 +52,11 @@ def complete_grid(given: Mapping[str, np.ndarray | None], task: Task, paper: boo
         "gamma": _PAPER_GAMMAS if paper else _GAMMAS,
         "source_strength": np.ones(1) if paper or not len(source.y) else _STRENGTHS,
     }
-    grid = {name: defaults[name] if values is None else values for name, values in given.items()}
+    return with_defaults(given, defaults)
+
+
+def with_defaults(given: Mapping[str, np.ndarray | None], defaults: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    grid = {name: np.asarray(defaults[name], float) if values is None else values for name, values in given.items()}
     count = np.prod([float(len(values)) for values in grid.values()])
     if count > _MOST_SETTINGS:
         raise ValueError(

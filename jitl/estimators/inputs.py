@@ -57,73 +57,105 @@ def _check_finite(argument: str, values: np.ndarray, allow_nan: bool = False) ->
     return values
 
 
+def _with_gaps_as_nan(values: Any) -> Any:
+    """Conversion to float would hide a mask, turn a missing date into a number, and fail on pandas' NA."""
+    if np.ma.isMaskedArray(values):
+        return values.astype(float).filled(np.nan)
+    if not hasattr(values, "isna"):
+        return values
+    kinds = values.dtypes.items() if hasattr(values, "columns") else [(getattr(values, "name", None), values.dtype)]
+    dates = [name for name, dtype in kinds if dtype.kind in "mM"]
+    if dates:
+        raise ValueError(
+            f"column(s) {dates} hold dates or durations: convert them to numbers, in a unit of your choice."
+        )
+    gaps = np.asarray(values.isna())
+    return np.where(gaps, np.nan, values.to_numpy(object)) if gaps.any() else values
+
+
 def features(argument: str, X: Any) -> np.ndarray:
     with blaming(argument):
-        values = check_array(X, dtype=np.float64, ensure_all_finite=False)
+        values = check_array(_with_gaps_as_nan(X), dtype=np.float64, ensure_all_finite=False)
     return _check_finite(argument, values)
 
 
-def _per_row(argument: str, values: Any, owner: str, rows: int, allow_nan: bool = False) -> np.ndarray:
+def per_row(argument: str, values: Any, owner: str, rows: int, allow_nan: bool = False) -> np.ndarray:
     with blaming(argument):
         vector = column_or_1d(
-            check_array(values, dtype=np.float64, ensure_all_finite=False, ensure_2d=False), warn=True
+            check_array(_with_gaps_as_nan(values), dtype=np.float64, ensure_all_finite=False, ensure_2d=False),
+            warn=True,
         )
-    _check_length(argument, vector, owner, rows)
+    check_length(argument, vector, owner, rows)
     return _check_finite(argument, vector, allow_nan)
 
 
-def _check_length(argument: str, values: np.ndarray, owner: str, rows: int) -> None:
+def check_length(argument: str, values: np.ndarray, owner: str, rows: int) -> None:
     if values.shape != (rows,):
         raise ValueError(
             f"{argument} has shape {values.shape}, but needs one value for each of the {rows} rows of {owner}."
         )
 
 
-def _domain(x_name: str, X: Any, y_name: str, y: Any, sample_weight: Any = None, unlabelled: bool = False) -> Domain:
-    X = features(x_name, X)
-    y = _per_row(y_name, y, x_name, len(X), allow_nan=unlabelled)
+def _domain(
+    X: np.ndarray, names: tuple[str, str], y: Any, sample_weight: Any = None, unlabelled: bool = False
+) -> Domain:
+    y = per_row(names[1], y, names[0], len(X), allow_nan=unlabelled)
     if sample_weight is None:
         return Domain(X, y, np.ones(len(X)))
-    weights = _per_row(
-        "sample_weight", np.full(len(X), sample_weight) if np.isscalar(sample_weight) else sample_weight, x_name, len(X)
+    weights = per_row(
+        "sample_weight",
+        np.full(len(X), sample_weight) if np.isscalar(sample_weight) else sample_weight,
+        names[0],
+        len(X),
     )
     if (weights < 0).any():
         raise ValueError(f"sample_weight must not be negative, but is at row {np.argmax(weights < 0)}.")
     return Domain(X, y, weights)
 
 
-def _groups(groups: ArrayLike | None, owner: str, rows: int) -> np.ndarray | None:
+class Domains(NamedTuple):
+    """The features of either form of the data."""
+
+    X: np.ndarray
+    is_source: np.ndarray  # one per row of X; all False where the rows are one domain
+    X_target: np.ndarray | None  # in the form that has it
+    columns: list | None
+
+    @property
+    def name(self) -> str:
+        return "X" if self.X_target is None else "X (X_source)"
+
+
+def domains(X: Any, X_target: Any, sample_domain: Any) -> Domains:
+    if X_target is not None:
+        if sample_domain is not None:
+            raise ValueError("Pass either sample_domain or X_target, but not both.")
+        check_columns("X_target", column_names(X_target), "X (X_source)", column_names(X))
+        source, target = features("X (X_source)", X), features("X_target", X_target)
+        if target.shape[1] != source.shape[1]:
+            raise ValueError(f"X_target has {target.shape[1]} features, but X (X_source) has {source.shape[1]}.")
+        return Domains(source, np.ones(len(source), bool), target, column_names(X) or column_names(X_target))
+    rows = features("X", X)
+    if sample_domain is None:
+        return Domains(rows, np.zeros(len(rows), bool), None, column_names(X))
+    ids = per_row("sample_domain", sample_domain, "X", len(rows))
+    if (ids != ids.round()).any():
+        raise ValueError("sample_domain must hold integers: negative for the target, 0 or more for a source.")
+    if (ids >= 0).all():
+        raise ValueError("sample_domain marks no target row: give target rows a negative id.")
+    return Domains(rows, ids >= 0, None, column_names(X))
+
+
+def checked_groups(groups: ArrayLike | None, owner: str, rows: int) -> np.ndarray | None:
     if groups is None:
         return None
     groups = np.asarray(groups)
-    _check_length("groups", groups, owner, rows)
+    check_length("groups", groups, owner, rows)
     return groups
 
 
-def _two_samples(X: Any, y: Any, X_target: Any, y_target: Any, sample_weight: Any, groups: Any) -> Samples:
-    if X_target is None or y_target is None:
-        given, absent = ("y_target", "X_target") if X_target is None else ("X_target", "y_target")
-        raise ValueError(f"{given} was given without {absent}: the target rows need both features and labels.")
-    check_columns("X_target", column_names(X_target), "X (X_source)", column_names(X))
-    source = _domain("X (X_source)", X, "y (y_source)", y, sample_weight)
-    target = _domain("X_target", X_target, "y_target", y_target)
-    if target.X.shape[1] != source.X.shape[1]:
-        raise ValueError(f"X_target has {target.X.shape[1]} features, but X (X_source) has {source.X.shape[1]}.")
-    return Samples(
-        source, target, _groups(groups, "X_target", len(target.y)), column_names(X) or column_names(X_target)
-    )
-
-
-def _stacked(X: Any, y: Any, sample_domain: Any, sample_weight: Any, groups: Any) -> Samples:
-    rows = _domain("X", X, "y", y, sample_weight, unlabelled=sample_domain is not None)
-    is_source, labelled = np.zeros(len(rows.y), bool), ~np.isnan(rows.y)
-    if sample_domain is not None:
-        ids = _per_row("sample_domain", sample_domain, "X", len(rows.y))
-        if (ids != ids.round()).any():
-            raise ValueError("sample_domain must hold integers: negative for the target, 0 or more for a source.")
-        is_source = ids >= 0
-        if is_source.all():
-            raise ValueError("sample_domain marks no target row: give target rows a negative id.")
+def _stacked(given: Domains, rows: Domain, groups: Any) -> Samples:
+    is_source, labelled = given.is_source, ~np.isnan(rows.y)
     if (is_source & ~labelled).any():
         raise ValueError(
             f"y contains NaN at source row {np.argmax(is_source & ~labelled)}; only target rows may lack a label."
@@ -133,9 +165,9 @@ def _stacked(X: Any, y: Any, sample_domain: Any, sample_weight: Any, groups: Any
         raise ValueError("y is NaN at every target row of sample_domain, but at least one needs a label.")
     if not rows.weights[is_target].any():
         raise ValueError("sample_weight is zero at every target row; at least one weight must be non-zero.")
-    groups = _groups(groups, "X", len(rows.y))
+    groups = checked_groups(groups, "X", len(rows.y))
     return Samples(
-        rows.rows(is_source), rows.rows(is_target), None if groups is None else groups[is_target], column_names(X)
+        rows.rows(is_source), rows.rows(is_target), None if groups is None else groups[is_target], given.columns
     )
 
 
@@ -149,10 +181,18 @@ def parse(
     sample_weight: Any = None,
     groups: Any = None,
 ) -> Samples:
+    require_labels(y)
+    if (X_target is None) != (y_target is None):
+        present, absent = ("y_target", "X_target") if X_target is None else ("X_target", "y_target")
+        raise ValueError(f"{present} was given without {absent}: the target rows need both features and labels.")
+    given = domains(X, X_target, sample_domain)
+    if given.X_target is None:
+        return _stacked(given, _domain(given.X, ("X", "y"), y, sample_weight, sample_domain is not None), groups)
+    source = _domain(given.X, (given.name, "y (y_source)"), y, sample_weight)
+    target = _domain(given.X_target, ("X_target", "y_target"), y_target)
+    return Samples(source, target, checked_groups(groups, "X_target", len(target.y)), given.columns)
+
+
+def require_labels(y: Any) -> None:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if X_target is None and y_target is None:
-        return _stacked(X, y, sample_domain, sample_weight, groups)
-    if sample_domain is not None:
-        raise ValueError("Pass either sample_domain, or X_target and y_target, but not both.")
-    return _two_samples(X, y, X_target, y_target, sample_weight, groups)

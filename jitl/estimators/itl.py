@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jitl.core import SOLVERS
-from jitl.estimators.base import Hyperparameter, KernelRegressor, check_choice
+from jitl.estimators.base import Hyperparameter, check_choice
 from jitl.estimators.grids import complete_grid
-from jitl.estimators.inputs import Samples, parse
+from jitl.estimators.regressor import KernelRegressor
 from jitl.search import paper
 from jitl.search.evaluator import Evaluator, Study
 from jitl.search.selection import Model
@@ -23,8 +23,10 @@ class _LearntWeights(KernelRegressor):
     _weighting: ClassVar[type[Weighting]]
     _choose_as_published: ClassVar[Callable[[Evaluator, Weighting], Settings]]
 
+    eta: Hyperparameter
     procedure: str
     solver: str
+    alpha_: np.ndarray
 
     def fit(
         self,
@@ -44,13 +46,14 @@ class _LearntWeights(KernelRegressor):
 
         `groups` keeps related rows in one fold. It has one entry per row of `X_target`, or else of X.
         """
-        return self._fit(parse(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups))
-
-    def _fit(self, samples: Samples) -> Self:
-        super()._fit(samples)
+        self._fit(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups)
         if len(self.weights_) and not self.weights_.any():
             message = "Every source weight is 0, so the model uses the target alone. A larger eta reaches farther."
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=2)
+        elif len(self.weights_) and self.eta is not None and not self.alpha_.any():
+            warnings.warn(
+                "The weight function vanished, so the weights are equal. A larger eta reaches farther.", stacklevel=2
+            )
         return self
 
     def _study_of(self, task: Task, given: dict[str, np.ndarray | None]) -> Study:
@@ -64,9 +67,9 @@ class _LearntWeights(KernelRegressor):
             task, complete_grid(given, task, as_published), self._weighting, self.solver, as_published, relative
         )
 
-    def _search(self, evaluator: Evaluator) -> Model:
+    def _tune(self, evaluator: Evaluator, average: bool) -> Model:
         if self.procedure != "paper" or evaluator.weighting is None:
-            return super()._search(evaluator)
+            return super()._tune(evaluator, average)
         chosen = type(self)._choose_as_published(evaluator, evaluator.weighting)
         return paper.fit_under_fixed_weights(evaluator, evaluator.weighting, chosen)
 
@@ -96,6 +99,9 @@ class DITL(_LearntWeights):
     ----------
     weights_, alpha_
         The best setting's weight function at each source row, and its coefficients.
+    weight_params_
+        After a search by the paper's procedure, the setting that gave the weights. Its sigma and ridge are step 1's,
+        while those of `best_params_` are step 3's.
     """
 
     _hyperparameters = ("sigma", "ridge", "label_scale", "eta", "gamma", "source_strength")

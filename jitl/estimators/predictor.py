@@ -1,14 +1,17 @@
 """What a fitted kernel model needs in order to predict: plain NumPy arrays."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from jitl.core import ridge_predict
 from jitl.core.kernels import distances_to_domains
 from jitl.estimators.scaling import Scaling
 from jitl.search.hardware import widest_dtype
+from jitl.search.scores import chunks_of
 from jitl.search.selection import Model
 from jitl.search.task import Task
 
@@ -26,22 +29,33 @@ class Predictor(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, task: Task, scaling: Scaling) -> "Predictor":
-        sigmas, member_sigma = np.unique(model.settings["sigma"], return_inverse=True)
-        shares = (member_sigma == np.arange(len(sigmas))[:, None]) * model.shares
-        arrays = (task.source.padded().X, task.target.padded().X, sigmas, shares @ model.fitted.duals)
+        merged = merge_by_width(model.settings["sigma"], model.shares, model.fitted.duals)
+        arrays = (task.source.padded().X, task.target.padded().X, *merged)
         X_source, X_target, sigmas, duals = (array.astype(task.dtype) for array in arrays)
         return cls(scaling, X_source, X_target, sigmas, duals, model.fitted.centre)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        size = _SMALL_BLOCK if len(X) <= 2 * _SMALL_BLOCK else _LARGE_BLOCK
-        predictions = np.empty(len(X))
-        # Far beyond the data the kernel is 0 anyway, and the clip keeps squares from overflowing.
-        farthest = np.finfo(self.duals.dtype).max ** 0.45
-        with jax.enable_x64(self.duals.dtype == widest_dtype() == np.float64):
-            X_source, X_target, duals, sigmas = jax.device_put((self.X_source, self.X_target, self.duals, self.sigmas))
-            for start in range(0, len(X), size):
-                rows = self.scaling.features(X[start : start + size]).clip(-farthest, farthest)
-                block = jax.device_put(np.resize(rows, (size, X.shape[1])).astype(self.duals.dtype))
-                values = ridge_predict(distances_to_domains(block, X_source, X_target), duals, sigmas)
-                predictions[start : start + size] = np.asarray(values)[: len(rows)]
-        return self.scaling.original_labels(predictions + self.centre)
+        return self.scaling.original_labels(in_blocks(_predict, X, self.scaling, tuple(self[1:5])) + self.centre)
+
+
+def _predict(X: Array, X_source: Array, X_target: Array, sigmas: Array, duals: Array) -> Array:
+    return ridge_predict(distances_to_domains(X, X_source, X_target), duals, sigmas)
+
+
+def in_blocks(function: Callable[..., Array], X: np.ndarray, scaling: Scaling, arrays: tuple) -> np.ndarray:
+    """`function(scaled rows, *arrays)` for any number of rows, computed in the dtype of the arrays."""
+    size, dtype, results = _SMALL_BLOCK if len(X) <= 2 * _SMALL_BLOCK else _LARGE_BLOCK, arrays[0].dtype, []
+    # Far beyond the data the kernel is 0 anyway, and the clip keeps squares from overflowing.
+    farthest = np.finfo(dtype).max ** 0.45
+    with jax.enable_x64(dtype == widest_dtype() == np.float64):
+        arrays = jax.device_put(arrays)
+        for rows in chunks_of(X, size):
+            block = np.resize(scaling.features(rows).clip(-farthest, farthest), (size, X.shape[1]))
+            results.append(np.asarray(function(block.astype(dtype), *arrays))[: len(rows)])
+    return np.concatenate(results, dtype=np.float64)
+
+
+def merge_by_width(widths: np.ndarray, shares: np.ndarray, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct widths among a model's members, and the members' weighted sum of coefficients at each."""
+    distinct, which = np.unique(widths, return_inverse=True)
+    return distinct, np.tensordot((which == np.arange(len(distinct))[:, None]) * shares, coefficients, 1)

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from jitl.estimators.base import Hyperparameter, KernelRegressor
-from jitl.estimators.inputs import parse
+from jitl.estimators.base import Hyperparameter
+from jitl.estimators.regressor import KernelRegressor
 
 
 class WeightedKernelRidge(KernelRegressor):
@@ -80,4 +80,4 @@ class WeightedKernelRidge(KernelRegressor):
     ) -> Self:
         """Fit as `DITL.fit` does. `sample_weight` has one weight per row of X."""
         domains = {"X_target": X_target, "y_target": y_target, "sample_domain": sample_domain}
-        return self._fit(parse(X, y, sample_weight=sample_weight, groups=groups, **domains))
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups, **domains)

@@ -1,7 +1,7 @@
 """Puts features and labels in standard units.
 
-The units come from the source rows. Every fold then sees the same numbers as a fit on its training rows alone, and no
-held-out label reaches it.
+The units come from the source rows, but for `_widened`. Every fold then sees the same numbers as a fit on its training
+rows alone, and no held-out label reaches it.
 """
 
 from typing import NamedTuple
@@ -13,10 +13,19 @@ from jitl.search.task import Domain
 
 
 def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted mean and standard deviation along the first axis. What varies only by rounding has deviation 0."""
+    """Weighted mean and standard deviation along the first axis. What varies only by rounding has deviation 0.
+
+    Values far outside the bulk are pulled in first, so that one stray -9999 cannot flatten a feature.
+    """
     values, weights = values[weights > 0], weights[weights > 0]
     if not len(values):
         return np.zeros(values.shape[1:]), np.zeros(values.shape[1:])
+    low, high = (
+        np.quantile(values, 0.05, 0, weights=weights, method="inverted_cdf"),
+        -np.quantile(-values, 0.05, 0, weights=weights, method="inverted_cdf"),
+    )
+    reach = np.where(high > low, 2 * (high - low), np.inf)
+    values = values.clip(low - reach, high + reach)
     size = np.abs(values).max(axis=0)
     # Dividing by a power of two is exact, and keeps the squares in range.
     size = np.ldexp(0.5, np.frexp(size)[1])
@@ -24,6 +33,19 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     mean = np.average(changes, axis=0, weights=weights)
     deviation = np.sqrt(np.average((changes - mean) ** 2, axis=0, weights=weights))
     return values[0] + mean * size, np.where(deviation > 4 * np.finfo(float).eps, deviation * size, 0)
+
+
+def _widened(spread: np.ndarray, offset: np.ndarray, target: Domain) -> np.ndarray:
+    """A feature that varies over three times as much in the target would swamp every distance, so its unit grows.
+
+    It grows in coarse steps, or to half the target's reach, so that leaving out a fold seldom changes it.
+    """
+    target_spread = moments(target.X, target.weights)[1]
+    excess = np.divide(target_spread / 0.75, spread, out=np.ones_like(spread), where=spread > 0)
+    reach = np.abs(target.X[target.weights > 0] - offset).max(axis=0)
+    return np.where(
+        spread > 0, spread * 4 ** np.floor(np.log2(np.maximum(excess, 1)) / 2), (target_spread > 0) * reach / 2
+    )
 
 
 class Scaling(NamedTuple):
@@ -40,9 +62,7 @@ class Scaling(NamedTuple):
         if not standardize:
             # The kernel cannot see an offset, and removing it saves float32 from cancellation.
             return cls(offset, np.ones_like(offset), 0.0, 1.0)
-        # A feature that varies over three times as much in the target would swamp every distance. Its unit grows
-        # towards the target's spread.
-        spread = np.maximum(spread, moments(target.X, target.weights)[1] - 2 * spread)
+        spread = _widened(spread, offset, target)
         label_offset, label_spread = map(float, moments(reference.y, reference.weights))
         # No result depends on the unit when the source's labels are constant; it only has to keep numbers near 1.
         label_unit = label_spread or float(np.abs(target.y - label_offset).max()) or 1.0

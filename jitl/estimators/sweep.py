@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -13,14 +14,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from jitl.estimators.base import KernelRegressor
-from jitl.estimators.inputs import Samples, parse
+from jitl.estimators.base import Plan, TunedEstimator
 from jitl.search.checkpoint import Checkpoint
-from jitl.search.evaluator import Evaluator, Study
 from jitl.search.exhaustive import score_grid
-from jitl.search.hardware import Hardware, computing_in
+from jitl.search.hardware import Hardware, computing_in, default_device
 from jitl.search.processes import same_on_all_processes
-from jitl.search.selection import fit_best
 from jitl.search.settings import as_params
 
 
@@ -30,7 +28,7 @@ class SweepResult:
 
     cv_results: dict[str, Any]
     best_params: dict[str, float]
-    best_estimator: KernelRegressor
+    best_estimator: TunedEstimator
     n_failed: int
 
     def __repr__(self) -> str:
@@ -39,9 +37,9 @@ class SweepResult:
 
 
 def sweep(
-    estimator: KernelRegressor,
+    estimator: TunedEstimator,
     X: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     max_memory: float | None = None,
@@ -63,27 +61,34 @@ def sweep(
     progress
         Whether to show a progress bar. By default, only for long work on a terminal or in a notebook.
     """
-    if not isinstance(estimator, KernelRegressor):
+    if not isinstance(estimator, TunedEstimator):
         raise TypeError(f"estimator must be a jitl kernel estimator, such as jitl.DITL(); got {estimator!r}.")
     if max_memory is not None and not (isinstance(max_memory, Real) and 0 < max_memory < np.inf):
         raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory!r}.")
     for name in data:
         if not has_fit_parameter(estimator, name):
             raise TypeError(f"{name} is not an argument of sweep or of {type(estimator).__name__}.fit.")
-    samples = parse(X, y, **data)
-    study, scaling = estimator._plan(samples)
-    identity = _identity(estimator, samples, study)
+    plan = estimator._plan(X, y, **data)
+    identity = _identity(estimator, plan)
+    # A generator of splits is used up by now, and could not be copied.
+    template = clone(copy(estimator).set_params(cv=plan.splits) if isinstance(estimator.cv, Iterator) else estimator)
+    if (
+        checkpoint is not None
+        and getattr(estimator.cv, "random_state", 0) is None
+        and getattr(estimator.cv, "shuffle", True)
+    ):
+        raise ValueError("cv shuffles without a random_state, so no later call could resume from the checkpoint.")
     if not same_on_all_processes(json.dumps([identity, checkpoint is None])):
         raise ValueError(
             "Every process must call sweep with the same estimator and data, and all or none with a checkpoint."
         )
-    with computing_in(study.task.dtype):
+    with computing_in(plan.study.dtype):
         hardware = Hardware.all_devices(None if max_memory is None else int(max_memory))
         saved = None if checkpoint is None else Checkpoint(checkpoint, identity)
-        scores = score_grid(Evaluator(study, hardware), saved, progress)
-        model = fit_best(Evaluator(study, replace(hardware, devices=Hardware.one_device().devices)), scores)
-    best_params = as_params(model.settings)[0]
-    best = clone(estimator).set_params(**best_params)._adopt(model, study, scaling, samples.columns)
+        scores = score_grid(plan.study.evaluator(hardware), saved, progress)
+        model = estimator._fit_best(plan.study.evaluator(replace(hardware, devices=(default_device(),))), scores)
+        best_params = as_params(model.settings)[0]
+        best = template.set_params(**best_params)._adopt(model, plan)
     return SweepResult(best.cv_results_, best_params, best, best.n_failed_)
 
 
@@ -94,20 +99,15 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _identity(estimator: KernelRegressor, samples: Samples, study: Study) -> dict[str, Any]:
+def _identity(estimator: TunedEstimator, plan: Plan) -> dict[str, Any]:
     """Everything that the scores depend on, by the names that a refusal will use."""
     return {
         "estimator": type(estimator).__name__,
-        "source data": _digest(samples.source),
-        "target data": _digest(samples.target),
-        "cv": _digest(np.sort(rows) for split in study.task.splits for rows in split),
-        "standardize": bool(study.task.centred),
-        "dtype": study.task.dtype.name,
-        "procedure": "paper" if study.raw_weights else "default",
-        "solver": study.solver,
+        **{name: _digest(arrays) for name, arrays in plan.data.items()},
+        "cv": _digest(np.sort(rows) for split in plan.splits for rows in split),
+        "standardize": bool(estimator.standardize),
+        "dtype": plan.study.dtype.name,
+        **plan.options,
         # Default grids come from sums, whose last digits can differ between machines.
-        **{
-            f"{name} grid": [f"{value:.12g}{' units' * (name in study.relative)}" for value in values]
-            for name, values in study.grid.items()
-        },
+        **{f"{name} grid": [f"{value:.12g}" for value in values] for name, values in plan.study.grid.items()},
     }

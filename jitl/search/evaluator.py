@@ -9,6 +9,7 @@ import numpy as np
 from jitl.core import Status
 from jitl.search.hardware import Hardware
 from jitl.search.ridge import fit_rows, residuals_with_fold_weights, residuals_with_shared_weights
+from jitl.search.scores import Scores
 from jitl.search.settings import Settings, distinct, product
 from jitl.search.task import Task
 from jitl.search.weight_programs import Weights
@@ -27,32 +28,12 @@ class Study:
     raw_weights: bool = False
     relative: frozenset[str] = frozenset()  # grids given in multiples of `Weighting.unit`
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.task.dtype
 
-class Scores(NamedTuple):
-    """Settings and how they did. A failed setting has NaN errors."""
-
-    settings: Settings
-    errors: np.ndarray  # (settings, folds): mean squared errors
-    status: np.ndarray  # (settings,)
-
-    def ranking(self) -> np.ndarray:
-        """The settings that did not fail, best first."""
-        usable = np.flatnonzero(self.status == Status.CONVERGED)
-        if not len(usable):
-            raise no_usable_setting(self.status)
-        return usable[np.argsort(self.errors[usable].mean(axis=1), kind="stable")]
-
-    def best(self) -> Settings:
-        return self.settings[self.ranking()[:1]]
-
-
-def no_usable_setting(status: np.ndarray) -> ValueError:
-    cause = (
-        "the solver for the weights did not converge: use solver='auto', or a larger gamma"
-        if (status == Status.NOT_CONVERGED).any()
-        else "the system is singular to working precision: use a larger ridge or gamma, or a smaller source_strength"
-    )
-    return ValueError(f"No setting could be fitted, because {cause}.")
+    def evaluator(self, hardware: Hardware) -> "Evaluator":
+        return Evaluator(self, hardware)
 
 
 class HeldOut(NamedTuple):
@@ -87,6 +68,14 @@ class Evaluator:
     def __init__(self, study: Study, hardware: Hardware) -> None:
         self.study, self.space = study, Workspace(study.task, hardware)
         self.weighting = study.weighting(self.space, study.solver, study.raw_weights) if study.weighting else None
+        self.grid, self.n_scores = study.grid, len(study.task.splits)
+        self.shared_first = tuple(
+            dict.fromkeys([*(self.weighting.parameters if self.weighting else ()), "sigma", "ridge"])
+        )
+        # Enough settings to fill the batches, and not so many that a crash loses much.
+        per_device = int(np.clip(10**10 // (self.n_scores * self.space.n_rows**2), 256, 2048))
+        wanted = per_device * len(hardware.devices) * (1 if hardware.is_cpu else 16)
+        self.chunk_size = min(wanted, self.space.capacity(2 * self.n_scores * self.space.n_rows))
 
     def expand(self, base: Settings | None = None) -> Settings:
         """Every combination of the hyperparameters that `base` leaves open, for each of its rows."""
@@ -97,6 +86,9 @@ class Evaluator:
             for name in self.study.relative & open_grid.keys():
                 settings[name] *= self.weighting.unit(name, settings)
         return settings
+
+    def score(self, settings: Settings) -> Scores:
+        return self.cross_validate(settings).scores
 
     def cross_validate(self, settings: Settings, source_weights: np.ndarray | None = None) -> HeldOut:
         """Score with the weights refitted in each fold, or else held at `source_weights` (N,)."""

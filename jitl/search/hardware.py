@@ -48,6 +48,15 @@ class Hardware:
             memory = int(multihost_utils.process_allgather(np.int32(memory >> 16)).min()) << 16
         return cls(tuple(jax.devices(default_device().platform)), memory)
 
+    def spare_numbers(self, needed: int, dtype: np.dtype, work: str, remedy: str) -> int:
+        """How many more numbers fit beside those `needed`. Work that cannot fit is refused before it allocates."""
+        if needed * dtype.itemsize > self.memory:
+            raise MemoryError(
+                f"{work} need {needed * dtype.itemsize / 2**30:.3g} GiB in {dtype}, and {self.memory / 2**30:.3g} GiB "
+                f"may be used (the device's memory, or max_memory): {remedy}."
+            )
+        return self.memory // dtype.itemsize - needed
+
     @property
     def is_cpu(self) -> bool:
         return bool(self.devices[0].platform == "cpu")

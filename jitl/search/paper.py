@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from sklearn.model_selection import KFold
 
-from jitl.search.evaluator import Evaluator, Scores, Study, no_usable_setting, score_residuals
+from jitl.search.evaluator import Evaluator, Study, score_residuals
+from jitl.search.scores import Scores, no_usable_setting
 from jitl.search.selection import Model, fit_best
 from jitl.search.settings import Settings, columns_of, product, table
 from jitl.search.weighting import Weighting
@@ -24,7 +25,7 @@ def _source_kernel(evaluator: Evaluator) -> Settings:
         return kernels[:1]
     splits = list(KFold(min(_SOURCE_PARTS, len(task.source.y))).split(task.source.y))
     source_task = replace(task.without_source(), target=task.source, splits=splits, centred=False)
-    return Evaluator(Study(source_task, {}), evaluator.space.hardware).cross_validate(kernels).scores.best()
+    return Evaluator(Study(source_task, {}), evaluator.space.hardware).score(kernels).best()
 
 
 def choose_ditl_weights(evaluator: Evaluator, weighting: Weighting) -> Settings:
@@ -58,4 +59,6 @@ def fit_under_fixed_weights(evaluator: Evaluator, weighting: Weighting, chosen: 
         raise no_usable_setting(weights.status)
     ridges = product({**_kernels(evaluator), "source_strength": evaluator.study.grid["source_strength"]})
     settings = table({**columns_of(chosen), **columns_of(ridges)})
-    return fit_best(evaluator, evaluator.cross_validate(settings, weights.weights[0, 0]).scores, weights=weights)
+    scores = evaluator.cross_validate(settings, weights.weights[0, 0]).scores
+    weight_setting = table({name: chosen[name] for name in weighting.parameters})
+    return fit_best(evaluator, scores, weights=weights)._replace(weight_setting=weight_setting)

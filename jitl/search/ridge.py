@@ -12,7 +12,7 @@ import numpy as np
 from jitl.core import Evidence, Status
 from jitl.search import ridge_programs as programs
 from jitl.search.batching import rows_of
-from jitl.search.settings import Settings, distinct, pack, product, table, unpack
+from jitl.search.settings import Settings, distinct, pack, product, rounded, table, unpack
 from jitl.search.task import padded_size
 from jitl.search.workspace import Workspace
 
@@ -77,8 +77,7 @@ def residuals_with_shared_weights(space: Workspace, settings: Settings, source_w
         return _refitted(space, settings, source_weights)
 
     # Rounding the ratio lets 0.1 / 1 and 0.01 / 0.1 share a factorisation.
-    mantissa, exponent = np.frexp(settings["ridge"] / settings["source_strength"])
-    ratios = table({"sigma": settings["sigma"], "ratio": np.ldexp(mantissa.round(14), exponent)})
+    ratios = table({"sigma": settings["sigma"], "ratio": rounded(settings["ridge"] / settings["source_strength"], 14)})
     packed = pack(distinct(ratios, ["sigma", "ratio"])[1], 8)
     first = ratios[packed[:, 0]]
     items = programs.Eliminations(

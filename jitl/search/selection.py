@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jitl.core import Status
-from jitl.search.evaluator import Evaluator, Fitted, HeldOut, Scores, no_usable_setting
+from jitl.search.evaluator import Evaluator, Fitted, HeldOut
 from jitl.search.ridge import evidence
+from jitl.search.scores import Scores, no_usable_setting, win_shares
 from jitl.search.settings import Settings, distinct
 from jitl.search.weight_programs import Weights
 
-_DRAWS = 500
-# Below 1, the draws are more uneven than the bootstrap's. That spreads the votes, which lowered the worst errors.
+# Spreading the votes more than the bootstrap does lowered the worst errors.
 _CONCENTRATION = 1 / 3
 # Added to the deviance for each degree of freedom.
 _COST_PER_DEGREE = 0.3
@@ -25,6 +25,7 @@ class Model(NamedTuple):
     shares: np.ndarray
     fitted: Fitted
     scores: Scores | None  # None where there was nothing to choose
+    weight_setting: Settings | None = None  # where the weights were chosen in a step of their own
 
 
 def implausibility(evaluator: Evaluator, settings: Settings) -> np.ndarray:
@@ -40,17 +41,12 @@ def implausibility(evaluator: Evaluator, settings: Settings) -> np.ndarray:
 
 
 def vote_shares(evaluator: Evaluator, held_out: HeldOut) -> np.ndarray:
-    """How often each setting has the least error when the target rows are reweighted at random.
-
-    The minimum of many scores on few labels is largely luck. These shares go to the settings that might have won.
-    """
+    """Each setting's `win_shares`, on errors weighed by their `implausibility`."""
     usable, folds = held_out.scores.ranking(), evaluator.space.folds
     scored = folds.test_shares > 0
-    _, row = np.unique(folds.left_out[scored], return_inverse=True)
-    draws = np.random.default_rng(0).gamma(_CONCENTRATION, size=(row.max() + 1, _DRAWS))
     losses = held_out.residuals[usable][:, scored] ** 2 * folds.test_shares[scored]
     losses *= implausibility(evaluator, held_out.scores.settings[usable])[:, None]
-    return np.bincount(usable[(losses @ draws[row]).argmin(axis=0)], minlength=len(held_out.residuals)) / _DRAWS
+    return np.bincount(usable, win_shares(losses, folds.left_out[scored], _CONCENTRATION), len(held_out.residuals))
 
 
 def fit_setting(evaluator: Evaluator, setting: Settings) -> Model:

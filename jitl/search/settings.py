@@ -38,6 +38,12 @@ def as_params(settings: Settings) -> list[dict[str, float]]:
     return [dict(zip(settings.dtype.names or (), values, strict=True)) for values in settings.tolist()]
 
 
+def rounded(values: np.ndarray, digits: int) -> np.ndarray:
+    """To about that many significant digits, so that values which differ only by rounding compare as equal."""
+    mantissa, exponent = np.frexp(values.astype(float))
+    return np.ldexp(mantissa.round(digits), exponent)
+
+
 def pack(groups: np.ndarray, width: int) -> np.ndarray:
     """Lay the items out in rows of `width` that never mix groups: their indices, in order, padded with -1."""
     order = np.argsort(groups, kind="stable")

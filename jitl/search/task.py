@@ -75,10 +75,10 @@ class Task:
         size = min(16 * -(-max(int(outside.sum(axis=1).max()), 1) // 16), len(y))
         rows = np.argsort(~outside, axis=1, kind="stable")[:, :size]
         left_out = np.where(np.take_along_axis(outside, rows, axis=1), rows, -1)
-        centre = _shares(train) @ y if self.centred else np.zeros(len(train))
-        return Folds(train, centre, left_out, _shares(np.take_along_axis(test, rows, axis=1)))
+        centre = shares_of(train) @ y if self.centred else np.zeros(len(train))
+        return Folds(train, centre, left_out, shares_of(np.take_along_axis(test, rows, axis=1)))
 
 
-def _shares(weights: np.ndarray) -> np.ndarray:
+def shares_of(weights: np.ndarray) -> np.ndarray:
     totals = weights.sum(axis=1, keepdims=True)
     return weights / np.where(totals > 0, totals, 1)

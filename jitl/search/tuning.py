@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jitl.search.evaluator import Evaluator, HeldOut, Scores
-from jitl.search.exhaustive import chunk_size
+from jitl.search.evaluator import Evaluator, HeldOut
+from jitl.search.scores import Scores, chunks_of
 from jitl.search.selection import Model, fit_best, implausibility, vote_shares
 from jitl.search.settings import Settings, columns_of, product, table
 
@@ -17,14 +17,11 @@ def tune(evaluator: Evaluator, average: bool) -> Model:
 
 def _joined(parts: list[HeldOut]) -> HeldOut:
     scores, residuals = zip(*parts, strict=True)
-    return HeldOut(Scores(*map(np.concatenate, zip(*scores, strict=True))), np.concatenate(residuals))
+    return HeldOut(Scores.joined(scores), np.concatenate(residuals))
 
 
 def _scored(evaluator: Evaluator, settings: Settings) -> HeldOut:
-    size = chunk_size(evaluator.space)
-    return _joined(
-        [evaluator.cross_validate(settings[start : start + size]) for start in range(0, len(settings), size)]
-    )
+    return _joined([evaluator.cross_validate(chunk) for chunk in chunks_of(settings, evaluator.chunk_size)])
 
 
 def _search_with_weights(evaluator: Evaluator) -> HeldOut:
@@ -40,8 +37,7 @@ def _search_with_weights(evaluator: Evaluator) -> HeldOut:
     if strengths[0] > 0:
         return borrowing
     # Weights do not matter at strength 0. Keeping the best ones makes `weights_` informative even then.
-    errors = np.nan_to_num(borrowing.scores.errors.mean(axis=1), nan=np.inf)
-    best = borrowing.scores.settings[[errors.argmin()]]
+    best = borrowing.scores.settings[[borrowing.scores.mean_errors().argmin()]]
     return _joined(
         [borrowing, _scored(evaluator, table({**columns_of(best), **columns_of(kernels), "source_strength": 0}))]
     )
@@ -51,8 +47,8 @@ def _shortlist(evaluator: Evaluator, kernels: Settings, strengths: np.ndarray) -
     """The best few ridges of the best few sigmas under equal weights, which all folds and strengths share."""
     strengths = strengths[::-2]
     settings = product({"source_strength": strengths}, kernels)
-    errors = evaluator.cross_validate(settings, evaluator.space.source_weights).scores.errors.mean(axis=1)
-    errors = np.nan_to_num(errors, nan=np.inf).reshape(len(kernels), len(strengths)).min(axis=1)
+    errors = evaluator.cross_validate(settings, evaluator.space.source_weights).scores.mean_errors()
+    errors = errors.reshape(len(kernels), len(strengths)).min(axis=1)
     ranked = kernels[np.argsort(errors * implausibility(evaluator, kernels), kind="stable")]
     sigmas = list(dict.fromkeys(ranked["sigma"]))[:_SIGMAS_SHORTLISTED]
     return np.concatenate([ranked[ranked["sigma"] == sigma][:_RIDGES_SHORTLISTED] for sigma in sigmas])

@@ -31,14 +31,9 @@ class Workspace:
         self.task, self.hardware = task, hardware
         self.n_source, self.n_target = padded_size(len(task.source.y)), padded_size(len(task.target.y))
         self.n_rows = self.n_source + self.n_target
-        needed = _MATRICES_HELD * self.n_rows**2 * task.dtype.itemsize
-        if needed > hardware.memory:
-            raise MemoryError(
-                f"{len(task.source.y):,} source and {len(task.target.y):,} target rows need {needed / 2**30:.3g} GiB "
-                f"in {task.dtype}, and {hardware.memory / 2**30:.3g} GiB may be used (the device's memory, or "
-                "max_memory). Memory grows with the square of the row count: use a sample of the rows."
-            )
-        self._spare_numbers = (hardware.memory - needed) // task.dtype.itemsize
+        rows = f"{len(task.source.y):,} source and {len(task.target.y):,} target rows"
+        remedy = "memory grows with the square of the row count, so use a sample of the rows"
+        self._spare_numbers = hardware.spare_numbers(_MATRICES_HELD * self.n_rows**2, task.dtype, rows, remedy)
         self._batcher = Batcher(hardware, task.dtype)
         self.stacked, self.folds = task.stacked(), task.folds()
 

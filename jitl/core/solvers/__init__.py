@@ -5,11 +5,11 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jitl.core.precision import precise_jit
-from jitl.core.problems import NonNegativeRidge, Problem, default_tolerance
+from jitl.core.precision import precise_jit, promoted
+from jitl.core.problems import BoxQuadratic, NonNegativeRidge, Problem, default_tolerance
 from jitl.core.solution import Solution, status_of
 from jitl.core.solvers.dual_newton import dual_newton
-from jitl.core.solvers.interior_point import interior_point
+from jitl.core.solvers.interior_point import box_interior_point, mixture_interior_point
 from jitl.core.solvers.jaxopt_backend import jaxopt_solver
 from jitl.core.solvers.projected_gradient import projected_gradient
 
@@ -20,7 +20,9 @@ Method = Callable[[Problem, Array, float, int], tuple[Array, Array]]
 def _newton(problem: Problem, start: Array, tolerance: float, max_steps: int) -> tuple[Array, Array]:
     if isinstance(problem, NonNegativeRidge):
         return dual_newton(problem, start, max_steps)
-    return interior_point(problem, tolerance, max_steps)
+    if isinstance(problem, BoxQuadratic):
+        return box_interior_point(problem, tolerance, max_steps)
+    return mixture_interior_point(problem, tolerance, max_steps)
 
 
 _METHODS: dict[str, tuple[Method, int]] = {
@@ -41,15 +43,16 @@ def solve(
     tolerance: float | None = None,
     max_steps: int | None = None,
 ) -> Solution:
-    """Solve a `NonNegativeRidge` or a `MixtureLikelihood`.
+    """Solve a `NonNegativeRidge`, a `MixtureLikelihood` or a `BoxQuadratic`.
 
     `solver` is "newton" (which "auto" means, as it is the fastest), "projected_gradient" or "jaxopt". `start` is a
-    feasible guess; the interior-point method ignores it. The status is CONVERGED if `problem.residual` is within
+    feasible guess; the interior-point methods ignore it. The status is CONVERGED if `problem.residual` is within
     `tolerance`, whatever the method itself believes. Newton's methods go on past it, to near the rounding error.
     """
     if solver not in _METHODS:
         raise ValueError(f"solver must be one of {SOLVERS}, got {solver!r}.")
     method, usual_steps = _METHODS[solver]
+    problem, start = promoted((problem, start))
     cold = problem.start()
     tolerance = default_tolerance(cold) if tolerance is None else tolerance
     x, steps = method(

@@ -1,81 +1,81 @@
-"""Mehrotra's primal-dual interior-point method for `MixtureLikelihood`.
+"""Primal-dual interior-point methods, for `MixtureLikelihood` and for `BoxQuadratic`."""
 
-The optimum satisfies v (L x) = share, Lᵀv + slack = 1 and x slack = 0, which also make x sum to 1.
-"""
-
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jitl.core.elimination import eliminate, panel_count
 from jitl.core.linalg import combine_rows, saddle_solver
 from jitl.core.precision import epsilon
-from jitl.core.problems import MixtureLikelihood
-
-_STEP_FRACTION = 0.99
-
-
-class _Point(NamedTuple):
-    x: Array
-    slack: Array
-    v: Array
-
-    def moved(self, move: "_Point", fraction: float) -> "_Point":
-        """Take the whole move, or that fraction of the way to the boundary."""
-        shrink = (-jnp.concatenate(move) / jnp.concatenate(self)).max()
-        length = fraction / jnp.maximum(shrink, fraction)
-        return _Point(*(value + length * change for value, change in zip(self, move, strict=True)))
+from jitl.core.problems import BoxQuadratic, MixtureLikelihood
+from jitl.core.solvers.central_path import Point, follow_central_path
 
 
-class _State(NamedTuple):
-    point: _Point
-    best: Array
-    best_residual: Array
-    steps: Array
-
-
-def interior_point(problem: MixtureLikelihood, tolerance: float, max_steps: int) -> tuple[Array, Array]:
+def mixture_interior_point(problem: MixtureLikelihood, tolerance: float, max_steps: int) -> tuple[Array, Array]:
+    """The optimum satisfies v (L x) = share, Lᵀv + slack = 1 and x slack = 0, which also make x sum to 1."""
     # A row without a share is cut loose: its v stays at 1 and touches nothing.
     used = problem.share > 0
     L, share = jnp.where(used[:, None], problem.L, 0), jnp.where(used, problem.share, 1)
-    goal = jnp.minimum(tolerance, epsilon(L) ** 0.7)
 
     def likelihood_of(x: Array) -> Array:
         return jnp.where(used, L @ x, 1)
 
-    def step(state: _State) -> _State:
-        point = x, slack, v = state.point
+    def newton_system(point: Point) -> Callable[[Array], Point]:
+        x, slack, v, nothing = point
         likelihood, infeasibility = likelihood_of(x), 1 - combine_rows(v, L) - slack
         solve = saddle_solver(L, likelihood / v, x / slack)
 
-        def towards(product: Array) -> _Point:
-            dv, dx = solve(share / v - likelihood, product / x - slack - infeasibility)
-            return _Point(dx, infeasibility - combine_rows(dv, L), dv)
+        def towards(products: Array) -> Point:
+            dv, dx = solve(share / v - likelihood, products / x - slack - infeasibility)
+            return Point(dx, infeasibility - combine_rows(dv, L), dv, nothing)
 
-        predictor = towards(jnp.zeros_like(x))
-        reach = point.moved(predictor, 1.0)
-        gap = (x * slack).mean()
-        centre = gap * ((reach.x * reach.slack).mean() / gap) ** 3
-        point = point.moved(towards(centre - predictor.x * predictor.slack), _STEP_FRACTION)
-        candidate = point.x / point.x.sum()
-        residual = problem.residual(candidate)
-        # The last steps can lose accuracy to rounding, so the best point is kept apart.
-        better = residual < state.best_residual
-        return _State(
-            point,
-            jnp.where(better, candidate, state.best),
-            jnp.where(better, residual, state.best_residual),
-            state.steps + 1,
-        )
-
-    def unfinished(state: _State) -> Array:
-        usable = (state.point.x * state.point.slack).sum() > epsilon(L)
-        return (state.best_residual > goal) & usable & (state.steps < max_steps)
+        return towards
 
     x = problem.start()
     v = share / likelihood_of(x)
-    v = jnp.where(used, v / jnp.maximum(2 * (combine_rows(v, L)).max(), 1), 1)
-    last = lax.while_loop(
-        unfinished, step, _State(_Point(x, 1 - combine_rows(v, L), v), x, problem.residual(x), jnp.int32(0))
+    v = jnp.where(used, v / jnp.maximum(2 * combine_rows(v, L).max(), 1), 1)
+    first, goal = Point(x, 1 - combine_rows(v, L), v, x[:0]), jnp.minimum(tolerance, epsilon(L) ** 0.7)
+    return follow_central_path(first, newton_system, lambda p: p.left / p.left.sum(), problem.residual, goal, max_steps)
+
+
+def _constraints(x: Array) -> Array:
+    return jnp.concatenate([-x, x, -x.sum(keepdims=True), x.sum(keepdims=True)])
+
+
+def _constraints_transposed(z: Array) -> Array:
+    below, above = z[:-2].reshape(2, -1)
+    return above - below + (z[-1] - z[-2])
+
+
+def box_interior_point(problem: BoxQuadratic, tolerance: float, max_steps: int) -> tuple[Array, Array]:
+    """The constraints are G x + slack = limits: each entry from below and above, then the sum from below and above."""
+    n, ones = len(problem.c), jnp.ones_like(problem.c)
+    sums = n * jnp.array([-problem.least_mean, problem.most_mean], ones.dtype)
+    limits = jnp.concatenate([0 * ones, problem.upper * ones, sums])
+    # Q may be singular, and rounded to slightly indefinite. The jitter bends the steps but not where they lead.
+    jitter = 128 * epsilon(ones) * jnp.diag(problem.Q).max()
+
+    def newton_system(point: Point) -> Callable[[Array], Point]:
+        slack, multiplier, nothing, x = point
+        stiffness, excess = multiplier / slack, _constraints(x) + slack - limits
+        stationarity = problem.gradient(x) + _constraints_transposed(multiplier)
+        diagonal = problem.ridge + jitter + stiffness[:-2].reshape(2, -1).sum(axis=0)
+        factor = eliminate(problem.Q, diagonal, panel_count(n))
+
+        def towards(products: Array) -> Point:
+            pull = products / slack - multiplier + stiffness * excess
+            free, spread = factor.solve(jnp.column_stack([-stationarity - _constraints_transposed(pull), ones])).T
+            # The two constraints on the sum add a matrix of rank one.
+            dx = free - spread * free.sum() / (1 / stiffness[-2:].sum() + spread.sum())
+            return Point(-excess - _constraints(dx), pull + stiffness * _constraints(dx), nothing, dx)
+
+        return towards
+
+    x = problem.start()
+    slack = jnp.maximum(limits - _constraints(x), 1)
+    first = Point(slack, (jnp.abs(problem.gradient(x)).mean() + jitter) / slack, x[:0], x)
+    goal = jnp.minimum(tolerance, epsilon(x) ** 0.6)
+    return follow_central_path(
+        first, newton_system, lambda p: problem.project(p.free), problem.residual, goal, max_steps
     )
-    return last.best, last.steps

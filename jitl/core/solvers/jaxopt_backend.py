@@ -11,9 +11,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jitl.core.problems import MixtureLikelihood, NonNegativeRidge, Problem
+from jitl.core.problems import BoxQuadratic, MixtureLikelihood, NonNegativeRidge, Problem
 
 _STEPS_PER_ROUND = 20
+# The least curvature that matters in a singular problem, as a share of the largest.
+_ASSUMED_CURVATURE = 1e-7
 
 # A jaxopt solver as (its first state, its step, how to read x from a state).
 _Iteration = tuple[Any, Callable[[Any], Any], Callable[[Any], Array]]
@@ -26,24 +28,33 @@ def _import_jaxopt() -> ModuleType:
     return jaxopt
 
 
-def _operator_splitting(problem: NonNegativeRidge, start: Array) -> _Iteration:
+def _operator_splitting(problem: NonNegativeRidge | BoxQuadratic, start: Array) -> _Iteration:
+    zeros, ones = jnp.zeros_like(start), jnp.ones_like(start)
+    limits: tuple[Array | float, ...]
+    if isinstance(problem, NonNegativeRidge):
+        least_curvature, limits = 2 * problem.gamma, (0, jnp.inf, 0, jnp.inf)
+    else:
+        least_curvature = problem.ridge + _ASSUMED_CURVATURE * problem.curvature_guess()
+        limits = (0, problem.upper, problem.least_mean, problem.most_mean)
     # OSQP's constants are absolute. This scale makes 1 the geometric mean of the extreme curvatures, which is the
     # best fixed penalty.
-    scale = jnp.sqrt(problem.gamma * ((problem.A**2).sum() + problem.gamma))
+    scale, linear = jnp.sqrt(least_curvature * problem.curvature_guess()), problem.gradient(zeros)
+    root = len(start) ** 0.5
     solver = _import_jaxopt().BoxOSQP(
-        matvec_Q=lambda _, x: ((problem.A @ x) @ problem.A + problem.gamma * x) / scale,
-        matvec_A=lambda _, x: x,
+        matvec_Q=lambda _, x: problem.curvature_times(x) / scale,
+        matvec_A=lambda _, x: (x, x.sum(keepdims=True) / root),
         tol=0.0,
-        rho_start=jnp.ones((), start.dtype),
+        rho_start=ones[0],
         rho_min=1.0,
         rho_max=1.0,
         check_primal_dual_infeasability=False,
         implicit_diff=False,
     )
-    arguments = ((None, -problem.y @ problem.A / scale), None, (jnp.zeros_like(start), jnp.full_like(start, jnp.inf)))
+    lower, upper = ((ones * limits[side], ones[:1] * root * limits[2 + side]) for side in (0, 1))
+    arguments = ((None, linear / scale), None, (lower, upper))
     params = solver.init_params(start, *arguments)
-    first = solver.update(params, solver.init_state(params, *arguments), *arguments)
-    return first, lambda state: solver.update(*state, *arguments), lambda state: state.params.primal[1]
+    first = solver.update(params, solver.init_state(params, *arguments)._replace(error=jnp.inf * ones[0]), *arguments)
+    return first, lambda now: solver.update(*now, *arguments), lambda now: problem.project(now.params.primal[1][0])
 
 
 def _projected_gradient(problem: MixtureLikelihood, start: Array) -> _Iteration:
@@ -62,10 +73,10 @@ def _projected_gradient(problem: MixtureLikelihood, start: Array) -> _Iteration:
 
 
 def jaxopt_solver(problem: Problem, start: Array, tolerance: float, max_steps: int) -> tuple[Array, Array]:
-    if isinstance(problem, NonNegativeRidge):
-        first, step, solution_of = _operator_splitting(problem, start)
-    else:
+    if isinstance(problem, MixtureLikelihood):
         first, step, solution_of = _projected_gradient(problem, start)
+    else:
+        first, step, solution_of = _operator_splitting(problem, start)
 
     last = lax.while_loop(
         lambda now: (problem.residual(solution_of(now)) > tolerance) & (now.state.iter_num < max_steps),

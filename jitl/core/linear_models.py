@@ -1,0 +1,151 @@
+"""Weighted, penalised models that are linear in their parameters: scores = features @ coefficients.
+
+Each minimises Σ_i shares_i loss_i + ridge |coefficients|², for features (n, B) and targets (n, C).
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.scipy.sparse.linalg import cg
+from jax.typing import ArrayLike
+
+from jitl.core.linalg import inverse_factor, solve_shifted
+from jitl.core.precision import epsilon, precise_jit, promoted
+from jitl.core.ratios import second_moments
+from jitl.core.solution import Solution, status_of
+
+TUKEY_CUTOFF = 4.685
+_MOST_STEPS = 1000
+# The hinge is approached through smooth losses of these widths. Float32 stops at the third.
+_HINGE_WIDTHS = (1, 0.1, 0.01, 1e-3, 1e-4)
+
+# From one row's scores (C,) and targets (C,) to its loss.
+Loss = Callable[[Array, Array], Array]
+
+
+def _squared(scores: Array, targets: Array) -> Array:
+    return ((scores - targets) ** 2).sum()
+
+
+def _tukey(scores: Array, targets: Array) -> Array:
+    return 1 - jnp.maximum(1 - _squared(scores, targets) / TUKEY_CUTOFF**2, 0) ** 3
+
+
+def _hinge(scores: Array, targets: Array, width: Array | None = None) -> Array:
+    shortfall = 1 - (2 * targets - 1) * scores
+    return (jnp.maximum(shortfall, 0) if width is None else width * jax.nn.softplus(shortfall / width)).sum()
+
+
+#: The classification losses take targets of 0 and 1.
+LOSSES: dict[str, Loss] = {
+    "squared": _squared,
+    "tukey": _tukey,
+    "hinge": _hinge,
+    "logistic": lambda scores, targets: optax.sigmoid_binary_cross_entropy(scores, targets).sum(),
+    "softmax": optax.softmax_cross_entropy,
+}
+
+
+def _least_squares(features: Array, targets: Array, shares: Array, ridge: Array) -> Array:
+    return solve_shifted(second_moments(features, shares), ridge, (features.T * shares) @ targets)
+
+
+def _descend(step: Callable[[Array], tuple[Array, Array]], start: Array) -> Solution:
+    """Repeat a step that returns its result and the relative gain that it still saw in the objective."""
+    tolerance = epsilon(start) ** 0.75
+
+    def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        return *step(state[0]), state[2] + 1
+
+    first = (start, jnp.full((), jnp.inf, start.dtype), jnp.int32(0))
+    end, gain, steps = lax.while_loop(lambda state: (state[1] > tolerance) & (state[2] < _MOST_STEPS), advance, first)
+    return Solution(end, status_of(gain, tolerance), gain, steps)
+
+
+def _objective(loss: Loss, features: Array, targets: Array, shares: Array, ridge: Array, coefficients: Array) -> Array:
+    return shares @ jax.vmap(loss)(features @ coefficients, targets) + (ridge * coefficients.T**2).sum()
+
+
+def _reweighted_least_squares(features: Array, targets: Array, shares: Array, ridge: Array, start: Array) -> Solution:
+    objective = partial(_objective, _tukey, features, targets, shares, ridge)
+
+    def step(coefficients: Array) -> tuple[Array, Array]:
+        errors = ((features @ coefficients - targets) ** 2).sum(axis=1)
+        slopes = 3 / TUKEY_CUTOFF**2 * jnp.maximum(1 - errors / TUKEY_CUTOFF**2, 0) ** 2
+        better = _least_squares(features, targets, shares * slopes, ridge)
+        return better, (objective(coefficients) - objective(better)) / shares.sum()
+
+    return _descend(step, start)
+
+
+def _newton(loss: Loss, features: Array, targets: Array, shares: Array, ridge: Array, start: Array) -> Solution:
+    """Damped Newton steps, by conjugate gradients preconditioned with each output's own block of the Hessian."""
+    objective = partial(_objective, loss, features, targets, shares, ridge)
+
+    def step(coefficients: Array) -> tuple[Array, Array]:
+        value, gradient = jax.value_and_grad(objective)(coefficients)
+        curvatures = shares[:, None, None] * jax.vmap(jax.hessian(loss))(features @ coefficients, targets)
+        own = jnp.maximum(jnp.diagonal(curvatures, axis1=1, axis2=2).T, 0)
+        factors = lax.map(lambda column: inverse_factor(second_moments(features, column), 2 * ridge), own)
+
+        def hessian_times(move: Array) -> Array:
+            return features.T @ (curvatures * (features @ move)[:, None, :]).sum(axis=2) + 2 * (ridge * move.T).T
+
+        def precondition(remainder: Array) -> Array:
+            return jnp.einsum("cij,ci->jc", factors, jnp.einsum("cij,jc->ci", factors, remainder))
+
+        move = (
+            precondition(-gradient)
+            if len(own) == 1
+            else cg(hessian_times, -gradient, M=precondition, tol=0.01, maxiter=50)[0]
+        )
+        gain = -(gradient * move).sum()
+
+        def too_far(length: Array) -> Array:
+            allowed = value * (1 + 8 * epsilon(value)) - 1e-4 * length * gain
+            return (objective(coefficients + length * move) > allowed) & (length > 1e-12)
+
+        return coefficients + lax.while_loop(
+            too_far, lambda length: length / 2, jnp.ones_like(gain)
+        ) * move, gain / shares.sum()
+
+    return _descend(step, start)
+
+
+@precise_jit("loss")
+def linear_model(
+    features: Array, targets: Array, shares: Array, ridge: ArrayLike, loss: str, start: Array | None = None
+) -> Solution:
+    """Coefficients (B, C) under a loss of `LOSSES`. `ridge` is one number or one per feature.
+
+    Tukey's loss is not convex, so its fit always starts from the squared loss's.
+    """
+    if loss not in LOSSES:
+        raise ValueError(f"loss must be one of {tuple(LOSSES)}, got {loss!r}.")
+    chex.assert_shape([features, targets], (len(shares), None))
+    problem = features, targets, shares, _ = promoted((features, targets, shares, jnp.asarray(ridge)))
+    if loss == "tukey":
+        # Near 0, Tukey's loss is the squared loss times this factor.
+        return _reweighted_least_squares(
+            *problem, _least_squares(features, targets, shares * 3 / TUKEY_CUTOFF**2, problem[3])
+        )
+    if loss == "squared":
+        solution = _least_squares(*problem)
+        residual = 0 * solution.sum()
+        return Solution(solution, status_of(residual, 0), residual, jnp.int32(1))
+    start = jnp.zeros((features.shape[1], targets.shape[1]), features.dtype) if start is None else start
+    if loss != "hinge":
+        return _newton(LOSSES[loss], *problem, start)
+
+    def sharpen(coefficients: Array, width: Array) -> tuple[Array, Solution]:
+        solved = _newton(partial(_hinge, width=width), *problem, coefficients)
+        return solved.solution, solved
+
+    widths = jnp.array(_HINGE_WIDTHS[: 5 if features.dtype == jnp.float64 else 3], features.dtype)
+    solution, stages = lax.scan(sharpen, start, widths)
+    return Solution(solution, stages.status[-1], stages.residual[-1], stages.iterations.sum())

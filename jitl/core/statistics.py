@@ -1,0 +1,40 @@
+"""Statistics under covariate shift: an information criterion, and a test of whether there is a shift at all."""
+
+import chex
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jitl.core.precision import epsilon, precise_jit
+
+
+@precise_jit()
+def information_criterion(features: Array, y: Array, ratios: Array, weights: Array) -> Array:
+    """Shimodaira's (2000) estimate of the target's deviance, for least squares under `weights`. Lower is better.
+
+    The model is linear in `features` (n, B), with Gaussian noise of estimated variance. `ratios` are the full density
+    ratios, whatever weights train the model.
+    """
+    chex.assert_shape([y, ratios, weights], (len(features),))
+    weighted = jnp.sqrt(weights)[:, None] * features
+    unit = jnp.linalg.norm(weighted, axis=0)
+    unit = jnp.where(unit > 0, unit, 1)
+    # A pseudo-inverse, so that redundant features cost nothing.
+    projector = jnp.linalg.pinv(weighted / unit, rtol=len(y) * epsilon(weighted))
+    errors = y - features / unit @ (projector @ (jnp.sqrt(weights) * y))
+    leverages = (weighted / unit * projector.T).sum(axis=1)
+    variance = weights @ errors**2 / weights.sum()
+    z = errors**2 / variance
+    penalty = z * leverages + weights * (z - 1) ** 2 / (2 * weights.sum())
+    return ratios @ (z + jnp.log(2 * jnp.pi * variance) + 2 * penalty)
+
+
+@precise_jit()
+def squared_mmd(K: Array, in_target: Array) -> Array:
+    """The squared maximum mean discrepancy of each split (splits, n) of the pooled rows into source and target."""
+    chex.assert_shape(K, (in_target.shape[1], in_target.shape[1]))
+
+    def one(mask: Array) -> Array:
+        contrast = jnp.where(mask, 1 / mask.sum(), -1 / (~mask).sum()).astype(K.dtype)
+        return contrast @ K @ contrast
+
+    return lax.map(one, in_target, batch_size=min(256, len(in_target)))

@@ -1,0 +1,74 @@
+"""Weighted kernel ridge under some weighting of the source: the family of DITL and KLITL."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+
+from jitl.estimators.base import Plan, TunedEstimator, checked_dtype
+from jitl.estimators.grids import complete_grid
+from jitl.estimators.inputs import parse
+from jitl.estimators.predictor import Predictor
+from jitl.estimators.scaling import Scaling
+from jitl.estimators.splits import target_splits
+from jitl.search.evaluator import Evaluator, Study
+from jitl.search.scores import Scores
+from jitl.search.selection import Model, fit_best, fit_setting
+from jitl.search.settings import as_params
+from jitl.search.task import Task
+from jitl.search.tuning import tune
+
+
+class KernelRegressor(RegressorMixin, TunedEstimator):
+    """Subclasses name their hyperparameters and their weighting."""
+
+    _predictor: Predictor
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict the target's label for each row of X."""
+        rows = self._checked_rows(X)
+        return self._predictor(rows)
+
+    def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
+        given, samples = self._given_grid(), parse(X, y, **data)
+        source, target, groups, columns = samples
+        if len(source.y) + len(target.y) == 1:
+            raise ValueError("X has only 1 sample, and cross-validation needs at least 2.")
+        scaling, splits = Scaling.of(samples, self.standardize), target_splits(self.cv, target, groups)
+        task = Task(scaling.domain(source), scaling.domain(target), splits, self.standardize, checked_dtype(self.dtype))
+        study = self._study_of(task, given)
+        options = {
+            "procedure": "paper" if study.raw_weights else "default",
+            "solver": study.solver,
+            "relative grids": sorted(study.relative),
+        }
+        return Plan(study, scaling, columns, splits, {"source data": source, "target data": target}, options)
+
+    def _study_of(self, task: Task, given: dict[str, np.ndarray | None]) -> Study:
+        return Study(task, complete_grid(given, task, paper=False))
+
+    def _search(self, evaluator: Evaluator, average: bool) -> Model:
+        if all(len(values) == 1 for values in evaluator.grid.values()):
+            return fit_setting(evaluator, evaluator.expand())
+        return self._tune(evaluator, average)
+
+    def _tune(self, evaluator: Evaluator, average: bool) -> Model:
+        # Left to itself, one domain is a plain tuned kernel ridge.
+        return tune(evaluator, average and (self.average != "auto" or evaluator.space.n_source > 0))
+
+    def _fit_best(self, evaluator: Evaluator, scores: Scores) -> Model:
+        return fit_best(evaluator, scores)
+
+    def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
+        task, fitted = plan.study.task, {"weights_": model.fitted.weights, "alpha_": model.fitted.alpha}
+        return {
+            "_predictor": Predictor.of(model, task, plan.scaling),
+            "_score_unit": plan.scaling.label_unit,
+            **({} if model.weight_setting is None else {"weight_params_": as_params(model.weight_setting)[0]}),
+            **{
+                name: values[0, : len(task.source.y)].astype(np.float64)
+                for name, values in fitted.items()
+                if values is not None
+            },
+        }

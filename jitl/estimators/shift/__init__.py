@@ -1,0 +1,1 @@
+"""Estimators for covariate shift, where the target rows have no labels."""

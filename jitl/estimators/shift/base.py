@@ -1,0 +1,106 @@
+"""The family of estimators that are built on Gaussian bumps at target rows."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jitl.core import SOLVERS, squared_distances
+from jitl.core.precision import precise_jit
+from jitl.estimators.base import Plan, TunedEstimator, check_choice, checked_count, checked_dtype
+from jitl.estimators.grids import with_defaults
+from jitl.estimators.predictor import in_blocks, merge_by_width
+from jitl.estimators.scaling import Scaling, moments
+from jitl.estimators.shift.inputs import ShiftSamples, check_overlap
+from jitl.estimators.splits import target_splits
+from jitl.search.scores import Scores
+from jitl.search.shift.evaluator import ShiftEvaluator, ShiftStudy
+from jitl.search.shift.programs import Method, Sample
+from jitl.search.shift.tuning import ShiftModel, fit_settings, tune
+from jitl.search.task import Domain
+
+
+@precise_jit()
+def _evaluate(X: Array, centres: Array, widths: Array, coefficients: Array) -> Array:
+    rows = Sample(X, squared_distances(X, centres), None, None)
+    return jax.lax.map(lambda part: rows.features(part[0]) @ part[1], (widths, coefficients)).sum(axis=0)
+
+
+class Expansion(NamedTuple):
+    """A fitted function with C outputs, summed over widths."""
+
+    scaling: Scaling
+    centres: np.ndarray
+    widths: np.ndarray
+    coefficients: np.ndarray
+
+    @classmethod
+    def of(cls, model: ShiftModel, width: str, plan: Plan) -> "Expansion":
+        merged = merge_by_width(model.settings[width], model.shares, model.coefficients[width])
+        centres, widths, coefficients = (
+            array.astype(plan.study.dtype) for array in (plan.study.X_target[plan.study.centres()], *merged)
+        )
+        return cls(plan.scaling, centres, widths, coefficients)
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return in_blocks(_evaluate, X, self.scaling, tuple(self[1:]))
+
+
+def checked_solver(solver: str) -> str:
+    check_choice("solver", solver, SOLVERS)
+    return solver
+
+
+def checked_weights(weights: np.ndarray) -> np.ndarray:
+    if not (np.isfinite(weights).all() and weights.mean() > 1e-6):
+        raise ValueError(
+            "The fitted weights all vanish: X_target and the source do not overlap at this kernel width, or the ridge "
+            "is too large. Leave the hyperparameters at None to have them tuned."
+        )
+    return weights
+
+
+class ShiftEstimator(TunedEstimator):
+    """Subclasses name their hyperparameters, default grids and `Method`."""
+
+    n_centers: int
+    random_state: int
+
+    @abstractmethod
+    def _method(self) -> Method: ...
+
+    @abstractmethod
+    def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
+        """`distance` is the root mean square distance between two scaled rows of one domain."""
+
+    def _constants(self) -> dict[str, float]:
+        return {}
+
+    def _plan_samples(
+        self, samples: ShiftSamples, scaling: Scaling | None = None, targets: np.ndarray | None = None
+    ) -> Plan:
+        given, method, seed = self._given_grid(), self._method(), checked_count("random_state", self.random_state, 0)
+        check_overlap(samples)
+        scaling = scaling or samples.scaling(self.standardize)
+        source, target = scaling.features(samples.X_source), scaling.features(samples.X_target)
+        targets = np.zeros((len(source), 0)) if targets is None else targets
+        distance = float(np.linalg.norm([moments(rows, np.ones(len(rows)))[1] for rows in (source, target)])) or 1
+        grid = with_defaults(given, self._default_grid(distance, len(source)))
+        splits = target_splits(
+            self.cv, Domain(target, np.zeros(len(target)), np.ones(len(target))), samples.groups, seed
+        )
+        centres, constants = checked_count("n_centers", self.n_centers, 1), self._constants()
+        study = ShiftStudy(
+            source, targets, target, splits, centres, seed, method, grid, checked_dtype(self.dtype), constants
+        )
+        data: Any = {"source data": (samples.X_source, targets.astype(np.float32)), "target data": (samples.X_target,)}
+        options = {"n_centers": centres, "random_state": seed, **vars(method), **constants}
+        return Plan(study, scaling, samples.columns, splits, data, options)
+
+    def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
+        return tune(evaluator, average)
+
+    def _fit_best(self, evaluator: ShiftEvaluator, scores: Scores) -> ShiftModel:
+        return fit_settings(evaluator, scores.best(), np.ones(1), scores)

@@ -1,0 +1,222 @@
+"""Any regressor or classifier, trained on the source under importance weights."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn.model_selection import ParameterGrid
+from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from jitl.core import Status
+from jitl.estimators.base import Hyperparameter, WeightingEstimator, check_choice, checked_count
+from jitl.estimators.grids import checked_values
+from jitl.estimators.inputs import blaming
+from jitl.estimators.results import count_failures, results_table
+from jitl.estimators.ridge import WeightedKernelRidge
+from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
+from jitl.estimators.shift.ratios import ULSIF, ClassifierRatio, RuLSIF
+from jitl.estimators.shift.validation import RowLoss, check_loss
+from jitl.estimators.shift.wrapped import Validation, configured, fit_weighted, weight_argument
+from jitl.estimators.splits import target_splits
+from jitl.search.scores import Scores
+from jitl.search.task import Domain, Split
+
+# For each kind of weighting, its hyperparameter and default grid. The least weighting comes first, and wins ties.
+_WEIGHTINGS = {
+    "flattened": ("flattening", (0, 0.25, 0.5, 0.75, 1)),
+    "relative": ("relative_alpha", (1, 0.75, 0.5, 0.25, 0)),
+}
+# A row of weight 0 would drop out of some models, and could take its class with it.
+_LEAST_WEIGHT = 1e-12
+
+
+def _wrapped_has(method: str) -> Any:
+    return available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), method))
+
+
+class ImportanceWeighted(MetaEstimatorMixin, WeightingEstimator):
+    """Trains a model on the source, weighted towards unlabelled target rows, and tunes both for the target.
+
+    Parameters
+    ----------
+    estimator
+        A scikit-learn regressor, classifier or pipeline that takes `sample_weight`. None means `WeightedKernelRidge`,
+        whose own grids are then part of the search.
+    ratio
+        The estimator of the full ratio r, which weighs every validation loss. None means `ClassifierRatio`.
+    weighting
+        The training weights, scaled to mean 1: "plain" (r), "flattened" (r ** flattening) or "relative" (`RuLSIF`'s).
+    flattening, relative_alpha
+        From 0 to 1: a number, a sequence or None. A flattening of 0, or an alpha of 1, gives equal weights.
+    param_grid
+        The estimator's own parameters to search, as for `GridSearchCV`.
+    criterion
+        "cv" is importance-weighted cross-validation. "shimodaira" is his information criterion, for `LinearRegression`.
+    loss
+        As for `importance_weighted_scorer`.
+    cv
+        A count of shuffled folds, a splitter or a list of (train, test) indices, over the source rows.
+    random_state
+        Seeds the folds, and the estimator where it has no seed.
+
+    Attributes
+    ----------
+    estimator_, ratio_
+        The fitted model, and the fitted ratio estimator.
+    weights_
+        The model's training weights.
+    best_params_, cv_results_, n_failed_
+        As for `WeightedKernelRidge`.
+    """
+
+    estimator_: Any
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        ratio: Any = None,
+        weighting: str = "flattened",
+        flattening: Hyperparameter = None,
+        relative_alpha: Hyperparameter = None,
+        param_grid: dict | list[dict] | None = None,
+        criterion: str = "cv",
+        loss: str | RowLoss | None = None,
+        cv: Any = 5,
+        random_state: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.ratio = ratio
+        self.weighting = weighting
+        self.flattening = flattening
+        self.relative_alpha = relative_alpha
+        self.param_grid = param_grid
+        self.criterion = criterion
+        self.loss = loss
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, *, X_target: ArrayLike | None = None, sample_domain: ArrayLike | None = None
+    ) -> Self:
+        """Tune and fit. Labels of stacked target rows are ignored, and rows of one domain get equal weights."""
+        check_choice("weighting", self.weighting, ("plain", *_WEIGHTINGS))
+        check_choice("criterion", self.criterion, ("cv", "shimodaira"))
+        check_loss(self.loss)
+        seed, model, levels = checked_count("random_state", self.random_state, 0), self._model(), self._levels()
+        with blaming("param_grid"):
+            candidates = [(params, configured(model, params, seed)) for params in ParameterGrid(self.param_grid or {})]
+        for _, candidate in candidates:
+            weight_argument(candidate)
+        samples = parse_shift(X, X_target, sample_domain, need_target=False)
+        y = samples.source_classes(y) if is_classifier(model) else samples.source_numbers(y)
+        rows = _safe_indexing(X, samples.source_rows) if hasattr(X, "columns") else samples.X_source
+        ratio = None
+        if X_target is not None or sample_domain is not None:
+            ratio = clone(ClassifierRatio() if self.ratio is None else self.ratio).fit(
+                samples.X_source, X_target=samples.X_target
+            )
+        ratios = np.ones(len(y)) if ratio is None else ratio.weights_
+        validation = Validation(rows, y, ratios, samples.X_target, self._splits(samples.X_source, y, seed), self.loss)
+        score = validation.cross_validate if self.criterion == "cv" else validation.shimodaira
+
+        trials, results = [], []
+        for level, weights in self._training_weights(levels, ratio, ratios, samples):
+            for params, candidate in candidates:
+                results.append(score(candidate, weights))
+                trials += [(level, {**params, **own}, weights) for own in results[-1].settings]
+        _, table, doubts = map(np.concatenate, zip(*results, strict=True))
+        status = np.where(np.isfinite(table).all(axis=1), Status.CONVERGED, Status.NOT_FINITE)
+        scores = Scores(np.arange(len(trials)), np.where(status[:, None], np.nan, table), status)
+        level, params, weights = trials[scores._replace(errors=table + doubts[:, None]).ranking()[0]]
+        attributes = {
+            "estimator_": fit_weighted(configured(model, params, seed), rows, y, weights),
+            "ratio_": ratio,
+            "weights_": weights,
+            "best_params_": {**level, **params},
+            "cv_results_": results_table([{**level, **params} for level, params, _ in trials], scores),
+            "n_failed_": count_failures(scores),
+        }
+        return self._set_fitted(attributes, samples.X_source.shape[1], samples.columns)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self._delegate("predict", X)
+
+    @_wrapped_has("predict_proba")
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        return self._delegate("predict_proba", X)
+
+    @_wrapped_has("decision_function")
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        return self._delegate("decision_function", X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The wrapped model's own score: R² or accuracy."""
+        return self._delegate("score", X, y, sample_weight=sample_weight)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.estimator_.classes_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, wrapped = super().__sklearn_tags__(), get_tags(self._model())
+        tags.estimator_type, tags.target_tags.required = wrapped.estimator_type, True
+        tags.classifier_tags, tags.regressor_tags = wrapped.classifier_tags, wrapped.regressor_tags
+        return tags
+
+    def _delegate(self, method: str, X: Any, *arguments: Any, **options: Any) -> Any:
+        rows = self._checked_rows(X)
+        return getattr(self.estimator_, method)(X if hasattr(X, "columns") else rows, *arguments, **options)
+
+    def _model(self) -> Any:
+        return WeightedKernelRidge() if self.estimator is None else self.estimator
+
+    def _levels(self) -> list[dict[str, float]]:
+        """The settings of the weighting's own hyperparameter."""
+        for kind, (name, _) in _WEIGHTINGS.items():
+            if kind != self.weighting and getattr(self, name) is not None:
+                raise ValueError(f"{name} needs weighting={kind!r}, but weighting is {self.weighting!r}.")
+        if self.weighting == "plain":
+            return [{}]
+        name, default = _WEIGHTINGS[self.weighting]
+        values = checked_values(name, default if getattr(self, name) is None else getattr(self, name))
+        if values.max() > 1:
+            raise ValueError(f"{name} must be from 0 to 1, got {values.max()}.")
+        return [{name: value} for value in values.tolist()]
+
+    def _training_weights(
+        self, levels: list[dict[str, float]], ratio: Any, ratios: np.ndarray, samples: ShiftSamples
+    ) -> Iterator[tuple[dict[str, float], np.ndarray]]:
+        # In one domain every level gives equal weights.
+        for level in levels[:1] if ratio is None else levels:
+            if "relative_alpha" not in level or ratio is None:
+                weights = ratios ** level.get("flattening", 1)
+            elif level["relative_alpha"] == 1:
+                weights = np.ones_like(ratios)
+            else:
+                shared = ratio.get_params() if isinstance(ratio, ULSIF) else {}
+                weights = (
+                    RuLSIF(**{**shared, "alpha": level["relative_alpha"]})
+                    .fit(samples.X_source, X_target=samples.X_target)
+                    .weights_
+                )
+            yield level, np.maximum(weights / weights.mean(), _LEAST_WEIGHT)
+
+    def _splits(self, X: np.ndarray, y: np.ndarray, seed: int) -> list[Split]:
+        cv = self.cv
+        if isinstance(cv, Integral) and is_classifier(self._model()):
+            cv = _stratified(y, checked_count("cv", cv, 2), seed)
+        return target_splits(cv, Domain(X, y, np.ones(len(y))), None, seed)
+
+
+def _stratified(y: np.ndarray, count: int, seed: int) -> list[Split]:
+    """Folds that all train on every class. A class's only row is therefore never held out."""
+    _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    fold = np.empty(len(y), int)
+    fold[np.lexsort([np.random.default_rng(seed).random(len(y)), codes])] = np.arange(len(y)) % count
+    fold[sizes[codes] == 1] = -1
+    return [(np.flatnonzero(fold != index), np.flatnonzero(fold == index)) for index in range(count)]

@@ -1,0 +1,96 @@
+"""Source rows and unlabelled target rows, from either form of the data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from jitl.estimators.inputs import blaming, check_length, checked_groups, domains, per_row, require_labels
+from jitl.estimators.scaling import Scaling, moments
+
+# Samples count as apart when chance would separate them less often than this.
+_CHANCE = 1e-6
+
+
+class ShiftSamples(NamedTuple):
+    X_source: np.ndarray
+    X_target: np.ndarray
+    source_rows: np.ndarray  # their positions in X
+    target_rows: np.ndarray | None  # likewise, in the stacked form
+    groups: np.ndarray | None  # one per target row
+    columns: list | None
+    n_rows: int  # of X
+
+    def _source_labels(self, y: Any) -> np.ndarray:
+        """The target's labels go no further than here."""
+        require_labels(y)
+        with blaming("y"):
+            y = column_or_1d(y, warn=True)
+        check_length("y", y, "X", self.n_rows)
+        return y[self.source_rows]
+
+    def source_numbers(self, y: Any) -> np.ndarray:
+        return per_row("y", self._source_labels(y), "X", len(self.X_source))
+
+    def source_classes(self, y: Any) -> np.ndarray:
+        y = self._source_labels(y)
+        with blaming("y"):
+            assert_all_finite(y, input_name="y")
+            check_classification_targets(y)
+        return y
+
+    def scaling(self, standardize: bool) -> Scaling:
+        rows = np.vstack([self.X_source, self.X_target])
+        offset, spread = moments(rows, np.ones(len(rows)))
+        return Scaling(offset, np.where(spread > 0, spread, np.inf) if standardize else np.ones_like(spread), 0.0, 1.0)
+
+
+def parse_shift(
+    X: Any, X_target: Any = None, sample_domain: Any = None, groups: Any = None, need_target: bool = True
+) -> ShiftSamples:
+    """Without `need_target`, rows of one domain serve as both samples."""
+    given = domains(X, X_target, sample_domain)
+    source_rows, target_rows = np.flatnonzero(given.is_source), np.flatnonzero(~given.is_source)
+    if X_target is None and sample_domain is None:
+        if need_target:
+            raise ValueError("X_target or sample_domain is needed, to say which rows are the target.")
+        source_rows = target_rows
+    if given.X_target is None:
+        groups = checked_groups(groups, "X", len(given.X))
+        target, groups = given.X[target_rows], None if groups is None else groups[target_rows]
+    else:
+        target, groups = given.X_target, checked_groups(groups, "X_target", len(given.X_target))
+    for name, count in (("X", len(source_rows)), ("X_target" if X_target is not None else "X", len(target))):
+        if count < 2:
+            raise ValueError(f"{name} gives a domain {count} sample(s), and at least 2 are needed of each.")
+    stacked = target_rows if X_target is None else None
+    return ShiftSamples(given.X[source_rows], target, source_rows, stacked, groups, given.columns, len(given.X))
+
+
+def _separated(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Which columns have the whole target on one side of the source, beyond chance."""
+    n, m = len(source), len(target)
+    log_chance = np.log(2 * source.shape[1]) + gammaln(n + 1) + gammaln(m + 1) - gammaln(n + m + 1)
+    apart = (source.max(axis=0) < target.min(axis=0)) | (target.max(axis=0) < source.min(axis=0))
+    return apart & (log_chance < np.log(_CHANCE))
+
+
+def check_overlap(samples: ShiftSamples) -> None:
+    scaling = samples.scaling(standardize=True)
+    source, target = scaling.features(samples.X_source), scaling.features(samples.X_target)
+    apart = np.flatnonzero(_separated(source, target))
+    # The direction comes from other rows than it is tried on: in many dimensions, any two samples can be separated.
+    direction = (target[::2].mean(axis=0) - source[::2].mean(axis=0))[:, None]
+    if len(apart):
+        names = [samples.columns[index] for index in apart] if samples.columns else apart.tolist()
+        raise no_overlap(f"their ranges are disjoint in column(s) {names}. Drop any column that marks the domain")
+    if _separated(source[1::2] @ direction, target[1::2] @ direction).any():
+        raise no_overlap("a plane separates them")
+
+
+def no_overlap(cause: str) -> ValueError:
+    return ValueError(
+        f"X_target and the source do not overlap, so no weights can make one stand in for the other: {cause}."
+    )

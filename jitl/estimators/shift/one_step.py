@@ -1,0 +1,201 @@
+"""One-step covariate shift adaptation: the weights and the predictor are learnt together."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from jitl.estimators.base import Hyperparameter, Plan, check_choice, checked_count
+from jitl.estimators.scaling import moments
+from jitl.estimators.shift.base import Expansion, ShiftEstimator, checked_weights
+from jitl.estimators.shift.inputs import parse_shift
+from jitl.search.shift.methods import OneStepMethod
+from jitl.search.shift.programs import Method
+from jitl.search.shift.tuning import ShiftModel
+
+
+class _OneStep(ShiftEstimator):
+    _hyperparameters = ("sigma", "ridge", "eta", "ratio_ridge")
+    _losses: ClassVar[tuple[str, ...]]
+
+    loss: str
+    rounds: int
+    _scores: Expansion
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        X_target: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Tune and fit on labelled source rows and unlabelled target rows. Labels of stacked target rows are ignored.
+
+        With neither `X_target` nor `sample_domain`, the source is its own target.
+        """
+        return self._fit(X, y, X_target=X_target, sample_domain=sample_domain, groups=groups)
+
+    def _method(self) -> Method:
+        check_choice("loss", self.loss, self._losses)
+        return OneStepMethod(self.loss, intercept=isinstance(self, ClassifierMixin))
+
+    def _constants(self) -> dict[str, float]:
+        return {"rounds": checked_count("rounds", self.rounds, 1)}
+
+    def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
+        X_source, _ = plan.data["source data"]
+        weights = checked_weights(Expansion.of(model, "eta", plan)(X_source)[:, 0])
+        return {"_scores": Expansion.of(model, "sigma", plan), "weights_": weights, "_score_unit": 1.0}
+
+
+class OneStepRegressor(RegressorMixin, _OneStep):
+    """Minimises a bound on the target's risk, J = (mean_source g loss)² + mean_source g² - 2 mean_target g.
+
+    The predictor and the weight function g are both sums of Gaussian bumps at target rows. Scores are held-out values
+    of -J, with both samples folded.
+
+    Parameters
+    ----------
+    loss
+        "squared", or "tukey", which ignores errors beyond 4.685 (standard deviations of the label, if `standardize`).
+    sigma, ridge
+        The predictor's width, and the penalty on its coefficients beside the mean weighted loss.
+    eta, ratio_ridge
+        The same for g.
+    rounds
+        How often g and the predictor are fitted in turn.
+
+    The other parameters and attributes are those of `KLIEP`.
+    """
+
+    _losses = ("squared", "tukey")
+
+    def __init__(
+        self,
+        *,
+        loss: str = "squared",
+        sigma: Hyperparameter = None,
+        ridge: Hyperparameter = None,
+        eta: Hyperparameter = None,
+        ratio_ridge: Hyperparameter = None,
+        rounds: int = 5,
+        cv: Any = 5,
+        n_centers: int = 50,
+        standardize: bool = True,
+        average: bool | str = "auto",
+        random_state: int = 0,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.loss = loss
+        self.sigma = sigma
+        self.ridge = ridge
+        self.eta = eta
+        self.ratio_ridge = ratio_ridge
+        self.rounds = rounds
+        self.cv = cv
+        self.n_centers = n_centers
+        self.standardize = standardize
+        self.average = average
+        self.random_state = random_state
+        self.dtype = dtype
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        rows = self._checked_rows(X)
+        return self._scores.scaling.original_labels(self._scores(rows)[:, 0])
+
+    def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
+        return {
+            "sigma": distance * np.array([0.35, 0.7, 1.4]),
+            "ridge": (1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1),
+            "eta": [0.7 * distance],
+            "ratio_ridge": (0.1, 1),
+        }
+
+    def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
+        samples = parse_shift(X, need_target=False, **data)
+        y, scaling = (
+            samples.source_numbers(y),
+            samples.scaling(self.standardize),
+        )
+        if self.standardize:
+            mean, spread = map(float, moments(y, np.ones(len(y))))
+            scaling = scaling._replace(label_offset=mean, label_unit=spread or 1.0)
+        return self._plan_samples(samples, scaling, ((y - scaling.label_offset) / scaling.label_unit)[:, None])
+
+
+class OneStepClassifier(ClassifierMixin, _OneStep):
+    """`OneStepRegressor` for classes. `loss` is "softmax", or "hinge" (one class against the rest)."""
+
+    _losses = ("softmax", "hinge")
+    classes_: np.ndarray
+
+    def __init__(
+        self,
+        *,
+        loss: str = "softmax",
+        sigma: Hyperparameter = None,
+        ridge: Hyperparameter = None,
+        eta: Hyperparameter = None,
+        ratio_ridge: Hyperparameter = None,
+        rounds: int = 5,
+        cv: Any = 5,
+        n_centers: int = 50,
+        standardize: bool = True,
+        average: bool | str = "auto",
+        random_state: int = 0,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.loss = loss
+        self.sigma = sigma
+        self.ridge = ridge
+        self.eta = eta
+        self.ratio_ridge = ratio_ridge
+        self.rounds = rounds
+        self.cv = cv
+        self.n_centers = n_centers
+        self.standardize = standardize
+        self.average = average
+        self.random_state = random_state
+        self.dtype = dtype
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """A score per class or, for two classes, the second's lead over the first."""
+        rows = self._checked_rows(X)
+        scores = self._scores(rows)
+        return scores if len(self.classes_) != 2 else scores @ ([-1, 1] if scores.shape[1] == 2 else [1])
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
+
+    @available_if(lambda self: self.loss == "softmax")
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        rows = self._checked_rows(X)
+        return softmax(self._scores(rows), axis=1)
+
+    def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
+        return {
+            "sigma": distance * np.array([0.35, 0.7]),
+            "ridge": (1e-5, 1e-4, 1e-3, 0.01),
+            "eta": [0.7 * distance],
+            "ratio_ridge": (0.03, 1),
+        }
+
+    def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
+        samples = parse_shift(X, need_target=False, **data)
+        classes, codes = np.unique(samples.source_classes(y), return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError("y holds only one class among the source rows, and at least 2 are needed.")
+        targets = np.eye(len(classes))[codes]
+        plan = self._plan_samples(
+            samples, targets=targets[:, 1:] if self.loss == "hinge" and len(classes) == 2 else targets
+        )
+        return plan._replace(classes=classes)
+
+    def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
+        return {**super()._attributes(model, plan), "classes_": plan.classes}

@@ -1,0 +1,127 @@
+"""Fits and scores a wrapped model under sample weights."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import has_fit_parameter
+
+from jitl.core import information_criterion
+from jitl.estimators.inputs import features
+from jitl.estimators.ridge import WeightedKernelRidge
+from jitl.estimators.shift.validation import RowLoss, loss_function, row_losses
+from jitl.search.hardware import Hardware, computing_in, widest_dtype
+from jitl.search.scores import chunks_of
+from jitl.search.settings import as_params
+from jitl.search.task import Domain, Split
+
+_PROBE_ROWS = 64
+
+
+class Scored(NamedTuple):
+    """The settings that one model stands for."""
+
+    settings: list[dict[str, Any]]
+    errors: np.ndarray  # (settings, folds)
+    doubts: np.ndarray = np.zeros(1)  # (settings,): added to the error when choosing
+
+
+def weight_argument(model: Any) -> str:
+    """The keyword of `fit` by which weights reach the model, or the last step of a pipeline."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return f"{name}__{weight_argument(last)}"
+    if not has_fit_parameter(model, "sample_weight"):
+        raise ValueError(
+            f"estimator: {type(model).__name__} cannot take sample_weight, so the weights could not reach it."
+        )
+    return "sample_weight"
+
+
+def configured(model: Any, params: dict[str, Any], seed: int) -> Any:
+    """A copy with these parameters, and with every unset seed fixed, so that results repeat."""
+    model = clone(clone(model).set_params(**params))
+    unset = [
+        name for name, value in model.get_params().items() if name.split("__")[-1] == "random_state" and value is None
+    ]
+    return model.set_params(**dict.fromkeys(unset, seed))
+
+
+def fit_weighted(model: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> Any:
+    # Under metadata routing, which importing skada turns on, a pipeline would refuse the keyword.
+    with config_context(enable_metadata_routing=False):
+        return clone(model).fit(X, y, **{weight_argument(model): weights})
+
+
+class Validation(NamedTuple):
+    """The source rows, their full ratios, and how to score a model on them."""
+
+    X: Any
+    y: np.ndarray
+    ratios: np.ndarray
+    X_target: np.ndarray
+    splits: list[Split]
+    loss: str | RowLoss | None
+
+    def cross_validate(self, model: Any, weights: np.ndarray) -> Scored:
+        if isinstance(model, WeightedKernelRidge):
+            return self._cross_validate_ridge(model, weights)
+        errors = []
+        for train, test in self.splits:
+            fitted = fit_weighted(model, _safe_indexing(self.X, train), self.y[train], weights[train])
+            errors.append(
+                np.mean(self.ratios[test] * row_losses(self.loss, fitted, _safe_indexing(self.X, test), self.y[test]))
+            )
+        return Scored([{}], np.array([errors]))
+
+    def _cross_validate_ridge(self, model: WeightedKernelRidge, weights: np.ndarray) -> Scored:
+        """Our ridge's whole grid goes through the search layer at once."""
+        plan = clone(model).set_params(cv=self.splits)._plan(self.X, self.y, sample_weight=weights)
+        task, n, unit = plan.study.task, len(self.y), plan.scaling.label_unit
+        # Every fold also predicts some target rows, which pose as held-out rows with a label of 0.
+        probes = plan.scaling.features(self.X_target[:: -(-len(self.X_target) // _PROBE_ROWS)])
+        rows = Domain(
+            *map(np.concatenate, zip(task.target, (probes, np.zeros(len(probes)), np.ones(len(probes))), strict=True))
+        )
+        splits = [(train, np.r_[test, n : len(rows.y)]) for train, test in task.splits]
+        with computing_in(task.dtype):
+            evaluator = replace(plan.study, task=replace(task, target=rows, splits=splits)).evaluator(
+                Hardware.one_device()
+            )
+            settings, folds = evaluator.expand(), evaluator.space.folds
+            chunks = chunks_of(settings, evaluator.chunk_size)
+            residuals = np.concatenate([evaluator.cross_validate(chunk).residuals for chunk in chunks]) * unit
+        loss, errors, at_probes = loss_function(self.loss, model), np.empty(residuals.shape[:2]), []
+        for fold, (left_out, scored) in enumerate(zip(folds.left_out, folds.test_shares > 0, strict=True)):
+            held_out = scored & (left_out < n)
+            y, ratios = self.y[left_out[held_out]], self.ratios[left_out[held_out]]
+            errors[:, fold] = [np.mean(ratios * loss(y, y - residual[held_out])) for residual in residuals[:, fold]]
+            at_probes.append(residuals[:, fold, left_out >= n])
+        # A default grid holds settings that run wild where only the target goes. No source row shows that, but the
+        # folds disagree there, and their jackknife variance counts as an error of that size.
+        spread = np.sqrt(np.var(at_probes, axis=0) * (len(splits) - 1)) * (model.sigma is None or model.ridge is None)
+        middle = np.full(len(probes), self.y.mean())
+        doubts = [np.mean(loss(middle, middle + row) - loss(middle, middle)) * self.ratios.mean() for row in spread]
+        return Scored(as_params(settings[["sigma", "ridge"]]), errors, np.array(doubts))
+
+    def shimodaira(self, model: Any, weights: np.ndarray) -> Scored:
+        is_pipeline = isinstance(model, Pipeline)
+        last = model[-1] if is_pipeline else model
+        if type(last) is not LinearRegression or last.positive:
+            raise ValueError(
+                "criterion='shimodaira' needs an unconstrained LinearRegression, or a pipeline that ends in one."
+            )
+        design = features(
+            "X", clone(model[:-1]).fit_transform(self.X, self.y) if is_pipeline and len(model) > 1 else self.X
+        )
+        if last.fit_intercept:
+            design = np.column_stack([design - design.mean(axis=0), np.ones(len(design))])
+        with computing_in(widest_dtype()):
+            arrays = (jnp.asarray(array, widest_dtype()) for array in (design, self.y, self.ratios, weights))
+            return Scored([{}], np.array([[float(information_criterion(*arrays))]]))

@@ -1,0 +1,68 @@
+"""Tables of held-out errors, and choosing from them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jitl.core import Status
+from jitl.search.settings import Settings, rounded
+
+_DRAWS, _DRAWS_AT_ONCE = 500, 50
+# Scores are good to about 1e-9. Those that agree to this many digits are tied.
+_DIGITS_COMPARED = 7
+
+
+class Scores(NamedTuple):
+    """Settings and how they did. A failed setting has NaN errors."""
+
+    settings: Settings
+    errors: np.ndarray  # (settings, folds)
+    status: np.ndarray  # (settings,)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def mean_errors(self) -> np.ndarray:
+        """For comparing settings: infinite for a failure, and rounded so that ties go to the first in any units."""
+        return rounded(np.nan_to_num(self.errors.mean(axis=1), nan=np.inf), _DIGITS_COMPARED)
+
+    def ranking(self) -> np.ndarray:
+        """The settings that did not fail, best first."""
+        usable = np.flatnonzero(self.status == Status.CONVERGED)
+        if not len(usable):
+            raise no_usable_setting(self.status)
+        return usable[np.argsort(self.mean_errors()[usable], kind="stable")]
+
+    def best(self) -> Settings:
+        return self.settings[self.ranking()[:1]]
+
+
+def no_usable_setting(status: np.ndarray) -> ValueError:
+    cause = (
+        "the solver did not converge: use a larger ridge or gamma, or solver='auto' if you chose another"
+        if (status == Status.NOT_CONVERGED).any()
+        else "the system is singular to working precision: use a larger ridge or gamma, or wider kernels"
+    )
+    return ValueError(f"No setting could be fitted, because {cause}.")
+
+
+def chunks_of(items: np.ndarray, size: int) -> list[np.ndarray]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def win_shares(losses: np.ndarray, rows: np.ndarray, concentration: float) -> np.ndarray:
+    """How often each setting's `losses` (settings, terms) have the least sum when the rows are reweighted at random.
+
+    The minimum of many noisy scores is largely luck. These shares go to the settings that might have won. `rows` names
+    each term's row. A `concentration` of 1 is the Bayesian bootstrap, and a smaller one spreads the votes more.
+    """
+    rng, wins = np.random.default_rng(0), np.zeros(len(losses))
+    for _ in range(_DRAWS // _DRAWS_AT_ONCE):
+        draws = rng.gamma(concentration, size=(rows.max() + 1, _DRAWS_AT_ONCE))
+        totals = losses @ draws[rows]
+        least = totals.min(axis=0)
+        tied = totals <= least + 10.0**-_DIGITS_COMPARED * np.abs(least)
+        wins += (tied / tied.sum(axis=0)).sum(axis=1)
+    return wins / _DRAWS

@@ -1,0 +1,1 @@
+"""The search for methods that see no target labels."""

@@ -1,0 +1,117 @@
+"""What a covariate-shift method must supply, and the compiled program that cross-validates any such method."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jitl.core import squared_distances
+from jitl.core.kernels import gaussian
+from jitl.search.batching import map_live
+from jitl.search.scores import win_shares
+from jitl.search.task import Leaf
+
+Setting = dict[str, Leaf]
+# For each width hyperparameter, the coefficients (B + D + 1, C) of `Sample.features` at that width.
+Coefficients = dict[str, Leaf]
+
+
+class Sample(NamedTuple):
+    """Padded rows. `train` and `test` (1 + folds, rows) hold shares that sum to 1; the first trains on every row."""
+
+    X: Leaf
+    distances: Leaf  # squared, to the B centres
+    train: Leaf
+    test: Leaf
+
+    def bumps(self, width: Array) -> Array:
+        return gaussian(self.distances, width)
+
+    def features(self, width: Array) -> Array:
+        """The bumps, then the features themselves, then a constant."""
+        return jnp.hstack([self.bumps(width), self.X, jnp.ones_like(self.X[:, :1])])
+
+
+class Samples(NamedTuple):
+    source: Sample
+    target: Sample
+    targets: Leaf  # (source rows, C): the source's labels, for methods that use them
+    centres: Leaf  # (B,): rows of the target
+    target_order: Leaf  # a shuffle of the target's real rows, then its padding
+
+    def of_bumps(self, coefficients: Array) -> Array:
+        """Coefficients of the leading features as coefficients of all of them."""
+        missing = self.source.distances.shape[1] + self.source.X.shape[1] + 1 - len(coefficients)
+        return jnp.pad(coefficients.reshape(len(coefficients), -1), ((0, missing), (0, 0)))
+
+
+class Outcome(NamedTuple):
+    coefficients: Coefficients  # fitted on every row
+    errors: Array  # (folds,)
+    row_errors: Array  # (source rows + target rows,): see `Method.row_errors`
+    status: Array
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A subclass is all that a new method needs from the search. Its fields are static options."""
+
+    #: The hyperparameters that are kernel widths. A batch shares them, and `prepare`'s work.
+    widths: ClassVar[tuple[str, ...]] = ("sigma",)
+    #: Hyperparameters that the score alone decides, before the vote on the others.
+    settled_first: ClassVar[tuple[str, ...]] = ()
+
+    def prepare(self, samples: Samples, setting: Setting) -> Any:
+        return samples.source.bumps(setting["sigma"]), samples.target.bumps(setting["sigma"])
+
+    @abstractmethod
+    def fit_fold(
+        self, samples: Samples, prepared: Any, setting: Setting, fold: Array
+    ) -> tuple[Coefficients, Array, Array, Array]:
+        """Fit on the fold's training shares. Returns coefficients, the source and target rows' losses, and status."""
+
+    def row_errors(self, samples: Samples, setting: Setting, by_fold: Coefficients, parts: Array) -> Array:
+        """What the vote among settings adds up. By default, each row's part (folds, rows) in the held-out error."""
+        return parts.mean(axis=0)
+
+    def shares(self, row_errors: np.ndarray) -> np.ndarray:
+        """Each setting's share in the average, from their `row_errors`."""
+        return win_shares(row_errors, np.arange(row_errors.shape[1]), concentration=2)
+
+    def score_count(self, folds: int) -> int:
+        return folds
+
+    def evaluate(self, samples: Samples, prepared: Any, setting: Setting, scoring: Array, vectorise: bool) -> Outcome:
+        def fold(index: Array) -> tuple[Coefficients, Array, Array]:
+            coefficients, source_losses, target_losses, status = self.fit_fold(samples, prepared, setting, index)
+            shares = jnp.concatenate([samples.source.test[index], samples.target.test[index]])
+            return (
+                coefficients,
+                jnp.where(shares > 0, shares * jnp.concatenate([source_losses, target_losses]), 0),
+                status,
+            )
+
+        indices = jnp.arange(len(samples.source.train))
+        live = scoring | (indices == 0)
+        coefficients, parts, status = map_live(fold, indices, live, vectorise)
+        whole = jax.tree.map(lambda leaf: leaf[0], coefficients)
+        by_fold = jax.tree.map(lambda leaf: leaf[1:], coefficients)
+        row_errors = self.row_errors(samples, setting, by_fold, parts[1:])
+        return Outcome(whole, parts[1:].sum(axis=1), row_errors, (status * live).max())
+
+
+def evaluate_settings(
+    shared: tuple[Samples, Array], batch: Setting, live: Array, *, method: Method, vectorise: bool
+) -> Outcome:
+    samples, scoring = shared
+    centres = samples.target.X[samples.centres]
+    source, target = (sample._replace(distances=squared_distances(sample.X, centres)) for sample in samples[:2])
+    samples = samples._replace(source=source, target=target)
+    prepared = method.prepare(samples, {name: values[0] for name, values in batch.items()})
+    return map_live(
+        lambda setting: method.evaluate(samples, prepared, setting, scoring, vectorise), batch, live, vectorise
+    )

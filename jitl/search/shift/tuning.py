@@ -1,0 +1,49 @@
+"""From a covariate-shift method's scores to its fitted coefficients."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jitl.search.scores import Scores, chunks_of, no_usable_setting
+from jitl.search.settings import Settings
+from jitl.search.shift.evaluator import ShiftEvaluator
+
+
+class ShiftModel(NamedTuple):
+    """Fitted settings whose functions are averaged. The first is the best, even if its share is 0."""
+
+    settings: Settings
+    shares: np.ndarray
+    coefficients: dict[str, np.ndarray]  # for each width: (settings, B + D + 1, C)
+    scores: Scores | None
+    averaged: bool = False
+
+
+def fit_settings(
+    evaluator: ShiftEvaluator, settings: Settings, shares: np.ndarray, scores: Scores | None
+) -> ShiftModel:
+    fitted, outcome = evaluator.evaluate(settings, scoring=False)
+    if fitted.status.any():
+        raise no_usable_setting(fitted.status)
+    return ShiftModel(settings, shares, outcome.coefficients, scores)
+
+
+def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
+    settings = evaluator.expand()
+    if len(settings) == 1:
+        return fit_settings(evaluator, settings, np.ones(1), None)
+    parts = [evaluator.evaluate(chunk) for chunk in chunks_of(settings, evaluator.chunk_size)]
+    scores = Scores.joined([part for part, _ in parts])
+    usable = scores.ranking()
+    for name in evaluator.study.method.settled_first:
+        usable = usable[settings[name][usable] == settings[name][usable[0]]]
+    votes = np.arange(len(usable)) == 0
+    if average:
+        row_errors = np.concatenate([outcome.row_errors for _, outcome in parts])[usable]
+        votes = evaluator.study.method.shares(row_errors)
+    members = (votes > 0) | (usable == usable[0])
+    coefficients = {
+        name: np.concatenate([outcome.coefficients[name] for _, outcome in parts])[usable[members]]
+        for name in parts[0][1].coefficients
+    }
+    return ShiftModel(settings[usable[members]], votes[members].astype(float), coefficients, scores, average)
