@@ -144,8 +144,9 @@ def test_defaults_approach_the_true_ratio(method):
 @every_method
 @pytest.mark.parametrize("features", [2, 50])
 def test_one_distribution_gives_weights_near_one(method, features):
-    for seed in range(3):
-        assert np.abs(fit(method(), *pair(250, 250, features, 0, seed)).weights_ - 1).mean() < 0.2
+    deviations = [np.abs(fit(method(), *pair(250, 250, features, 0, seed)).weights_ - 1).mean() for seed in range(5)]
+    assert np.median(deviations) < 0.05
+    assert max(deviations) < 0.3
 
 
 @every_method

@@ -9,7 +9,7 @@ from jitl.estimators.inputs import blaming
 from jitl.estimators.scaling import moments
 from jitl.search.task import Task
 
-_MAY_BE_ZERO = ("ridge", "source_strength", "label_scale", "ratio_ridge", "flattening", "alpha")
+_MAY_BE_ZERO = ("ridge", "source_strength", "label_scale", "ratio_ridge", "flattening", "relative_alpha")
 _MOST_SETTINGS = 10**7
 
 # Widths are multiples of the root mean square distance between rows.

@@ -52,7 +52,7 @@ def chunks_of(items: np.ndarray, size: int) -> list[np.ndarray]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def win_shares(losses: np.ndarray, rows: np.ndarray, concentration: float) -> np.ndarray:
+def win_shares(losses: np.ndarray, rows: np.ndarray, concentration: float, handicaps: np.ndarray | float = 0) -> np.ndarray:
     """How often each setting's `losses` (settings, terms) have the least sum when the rows are reweighted at random.
 
     The minimum of many noisy scores is largely luck. These shares go to the settings that might have won. `rows` names
@@ -61,7 +61,7 @@ def win_shares(losses: np.ndarray, rows: np.ndarray, concentration: float) -> np
     rng, wins = np.random.default_rng(0), np.zeros(len(losses))
     for _ in range(_DRAWS // _DRAWS_AT_ONCE):
         draws = rng.gamma(concentration, size=(rows.max() + 1, _DRAWS_AT_ONCE))
-        totals = losses @ draws[rows]
+        totals = losses @ draws[rows] / concentration + np.reshape(handicaps, (-1, 1))
         least = totals.min(axis=0)
         tied = totals <= least + 10.0**-_DIGITS_COMPARED * np.abs(least)
         wins += (tied / tied.sum(axis=0)).sum(axis=1)

@@ -49,7 +49,11 @@ class KLIEPMethod(Method):
         return {"sigma": samples.of_bumps(solved.solution)}, jnp.zeros_like(S[:, 0]), -logs, solved.status
 
     def row_errors(self, samples: Samples, setting: Setting, by_fold: Coefficients, parts: Array) -> Array:
-        return _with_credit_capped(samples, parts, jnp.log)
+        # The folds share one source, so its sampling noise would pass for a shift. These terms add up to 0, but they
+        # let the vote see that noise.
+        source = samples.source
+        excess = source.train[0] * ((source.features(setting["sigma"]) @ by_fold["sigma"]).mean(axis=0)[:, 0] - 1)
+        return _with_credit_capped(samples, parts, jnp.log).at[: len(excess)].add(excess)
 
 
 @dataclass(frozen=True)
@@ -199,7 +203,7 @@ class OneStepMethod(Method):
         doubt = jax.vmap(LOSSES[self.loss])(spread, 0 * spread) * (self.loss in ("squared", "tukey"))
         return jnp.concatenate([safe_divide((weights * losses).sum(axis=0), weights.sum()), target.train[0] * doubt])
 
-    def shares(self, row_errors: np.ndarray) -> np.ndarray:
+    def shares(self, row_errors: np.ndarray, flattest: int) -> np.ndarray:
         """A few rows carry most of the weight, and a vote would follow their noise. These shares fall off slowly."""
         errors = row_errors.sum(axis=1, dtype=float) + 1e-30
         shares = (errors.min() / errors) ** 4

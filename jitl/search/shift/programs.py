@@ -15,6 +15,9 @@ from jitl.search.batching import map_live
 from jitl.search.scores import win_shares
 from jitl.search.task import Leaf
 
+# In standard errors.
+_CLEAR_GAIN = 3
+
 Setting = dict[str, Leaf]
 # For each width hyperparameter, the coefficients (B + D + 1, C) of `Sample.features` at that width.
 Coefficients = dict[str, Leaf]
@@ -78,9 +81,17 @@ class Method(ABC):
         """What the vote among settings adds up. By default, each row's part (folds, rows) in the held-out error."""
         return parts.mean(axis=0)
 
-    def shares(self, row_errors: np.ndarray) -> np.ndarray:
-        """Each setting's share in the average, from their `row_errors`."""
-        return win_shares(row_errors, np.arange(row_errors.shape[1]), concentration=2)
+    def shares(self, row_errors: np.ndarray, flattest: int) -> np.ndarray:
+        """Each setting's share in the average, from their `row_errors`.
+
+        Unless some setting clearly beats the flattest, the samples may not differ at all. Each is then handicapped by
+        the standard error of its gain, so that noise does not pass for a shift.
+        """
+        gains = row_errors[flattest].astype(float) - row_errors
+        noise = np.linalg.norm(gains, axis=1)
+        clearest = np.max(gains.sum(axis=1) / np.where(noise > 0, noise, 1))
+        handicaps = np.clip(2 * (_CLEAR_GAIN - clearest), 0, 2) * noise
+        return win_shares(-gains, np.arange(gains.shape[1]), concentration=2, handicaps=handicaps)
 
     def score_count(self, folds: int) -> int:
         return folds

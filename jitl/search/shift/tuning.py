@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitl.search.scores import Scores, chunks_of, no_usable_setting
-from jitl.search.settings import Settings
+from jitl.search.settings import Settings, columns_of
 from jitl.search.shift.evaluator import ShiftEvaluator
 
 
@@ -40,7 +40,9 @@ def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
     votes = np.arange(len(usable)) == 0
     if average:
         row_errors = np.concatenate([outcome.row_errors for _, outcome in parts])[usable]
-        votes = evaluator.study.method.shares(row_errors)
+        # The widest kernel under the largest penalty.
+        flattest = np.lexsort(list(columns_of(settings[usable]).values())[::-1])[-1]
+        votes = evaluator.study.method.shares(row_errors, flattest)
     members = (votes > 0) | (usable == usable[0])
     coefficients = {
         name: np.concatenate([outcome.coefficients[name] for _, outcome in parts])[usable[members]]
