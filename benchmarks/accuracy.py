@@ -40,7 +40,7 @@ TASKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=6)
     options = parser.parse_args()
     start()
     print_header("task, N + M", *MODELS)

@@ -52,7 +52,9 @@ def chunks_of(items: np.ndarray, size: int) -> list[np.ndarray]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def win_shares(losses: np.ndarray, rows: np.ndarray, concentration: float, handicaps: np.ndarray | float = 0) -> np.ndarray:
+def win_shares(
+    losses: np.ndarray, rows: np.ndarray, concentration: float, handicaps: np.ndarray | float = 0
+) -> np.ndarray:
     """How often each setting's `losses` (settings, terms) have the least sum when the rows are reweighted at random.
 
     The minimum of many noisy scores is largely luck. These shares go to the settings that might have won. `rows` names

@@ -40,7 +40,7 @@ class Expansion(NamedTuple):
     def of(cls, model: ShiftModel, width: str, plan: Plan) -> "Expansion":
         merged = merge_by_width(model.settings[width], model.shares, model.coefficients[width])
         centres, widths, coefficients = (
-            array.astype(plan.study.dtype) for array in (plan.study.X_target[plan.study.centres()], *merged)
+            array.astype(plan.study.dtype) for array in (plan.study.X_target[plan.study.centres], *merged)
         )
         return cls(plan.scaling, centres, widths, coefficients)
 

@@ -52,7 +52,7 @@ class RatioEstimator(ShiftEstimator):
         return {"sigma": distance * _SIGMAS, "ridge": _RIDGES}
 
     def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
-        ratio, centres = Expansion.of(model, "sigma", plan), plan.study.centres()
+        ratio, centres = Expansion.of(model, "sigma", plan), plan.study.centres
         (X_source, _), (X_target,) = plan.data.values()
         weights, mass = checked_weights(self._link(ratio(X_source)[:, 0])), 1.0
         if model.averaged:
@@ -81,7 +81,7 @@ class KLIEP(RatioEstimator):
     cv
         A count of shuffled folds, a splitter or a list of (train, test) indices, over the target rows.
     n_centers
-        How many random target rows carry a bump.
+        How many target rows carry a bump.
     standardize
         Scale each feature by its spread over both samples. Widths are then in those units.
     average

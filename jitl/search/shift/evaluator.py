@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from jitl.core import Status
 from jitl.search.batching import Batcher, rows_of
 from jitl.search.hardware import Hardware
 from jitl.search.scores import Scores
-from jitl.search.settings import Settings, columns_of, distinct, product
+from jitl.search.settings import Settings, columns_of, distinct, product, rounded
 from jitl.search.shift.programs import Method, Outcome, Sample, Samples, evaluate_settings
 from jitl.search.task import Split, padded_size, shares_of
 
@@ -38,9 +39,20 @@ class ShiftStudy:
     def source_order(self) -> np.ndarray:
         return np.random.default_rng([self.seed, 1]).permutation(len(self.X_source))
 
+    @cached_property
     def centres(self) -> np.ndarray:
-        """The target rows that carry a bump."""
-        return np.sort(self.target_order()[: self.n_centres])
+        """The target rows that carry a bump: random ones, then each time the row farthest from those before.
+
+        A ratio is largest in the target's tails, which random rows seldom reach.
+        """
+        X, count = self.X_target, min(self.n_centres, len(self.X_target))
+        random = self.target_order()[: max(1, round(count * self.method.random_share))]
+        nearest, chosen = np.full(len(X), np.inf), []
+        for index in range(count):
+            chosen.append(random[index] if index < len(random) else rounded(nearest, 9).argmax())
+            nearest = np.minimum(nearest, ((X - X[chosen[-1]]) ** 2).sum(axis=1))
+            nearest[chosen[-1]] = -1
+        return np.sort(chosen)
 
     def source_splits(self) -> list[Split]:
         """Splits of the shuffled source, one for each of the target's."""
@@ -64,7 +76,7 @@ class ShiftEvaluator:
         self.study, self.hardware, self.grid = study, hardware, study.grid
         self.n_scores, self.shared_first = study.method.score_count(len(study.splits)), study.method.widths
         rows, folds = padded_size(len(study.X_source)) + padded_size(len(study.X_target)), 1 + len(study.splits)
-        columns = len(study.centres()) + study.X_source.shape[1] + study.targets.shape[1] ** 2
+        columns = len(study.centres) + study.X_source.shape[1] + study.targets.shape[1] ** 2
         working = 8 * rows * columns + 4 * columns**2
         spare = hardware.spare_numbers(
             working + 4 * folds * rows,
@@ -81,7 +93,7 @@ class ShiftEvaluator:
                 _sample(study.X_source[order], study.source_splits()),
                 target,
                 _padded(study.targets[order]),
-                study.centres(),
+                study.centres,
                 np.r_[study.target_order(), len(study.X_target) : len(target.X)],
             )
         )

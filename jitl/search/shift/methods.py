@@ -162,6 +162,7 @@ class OneStepMethod(Method):
     loss: str
     intercept: bool
     widths = ("sigma", "eta")
+    random_share = 1.0
     settled_first = ("eta", "ratio_ridge")
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:

@@ -65,6 +65,8 @@ class Method(ABC):
 
     #: The hyperparameters that are kernel widths. A batch shares them, and `prepare`'s work.
     widths: ClassVar[tuple[str, ...]] = ("sigma",)
+    #: The share of the centres that are drawn at random, rather than spread out.
+    random_share: ClassVar[float] = 1 / 3
     #: Hyperparameters that the score alone decides, before the vote on the others.
     settled_first: ClassVar[tuple[str, ...]] = ()
 
