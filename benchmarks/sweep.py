@@ -44,7 +44,7 @@ def main() -> None:
     for name, shape in {**SHAPES, **({"50,000": TEN_TIMES} if options.memory else {})}.items():
         ours = in_new_process(our_sweep, data, shape, repeats=0)
         settings, scores = ours.result
-        for tolerances, tight in (("default", False), ("tight", True)):
+        for tolerances, tight in (("default", False), ("tight", True))[: 2 if name == "5,000" else 1]:
             loop = (delayed(plain.ditl_score)(data, tight, **setting) for setting in settings)
             seconds, expected = timed(Parallel(-1), loop)
             rate, loop_rate, difference = (

@@ -91,6 +91,7 @@ def compare(n_source: int) -> None:
     peers = {
         f"L-BFGS-B, all cores, {name}": timed(plain.ditl_alphas, data, dual, SOURCE_SIGMA, GRID, -1, tight)
         for name, tight in (("tight", True), ("default", False))
+        if every_peer or not tight
     }
     report(f"125 DITL problems, {size}", in_new_process(our_alphas, data, dual), peers)
 
@@ -102,7 +103,7 @@ def compare(n_source: int) -> None:
     }
     report(f"paper's DITL, {size}", in_new_process(our_paper, data, repeats=1), peers)
 
-    for name in ("DITL", "KLITL"):
+    for name in ("DITL", "KLITL") if every_peer else ():
         ours = in_new_process(our_default, data, name, repeats=1)
         print_row(f"default {name}, {size}", "none", "", ours.compiled, ours.first, "", "", ours.peak_gib, "")
 

@@ -116,12 +116,12 @@ def test_kmm_counts_copies():
 
 
 def test_joint_kmm_sees_labels_and_the_plain_one_does_not():
-    wrong = np.arange(60) % 2 == 0
-    labels = {"y": SOURCE[:, 0] + 4 * wrong, "X_target": TARGET, "y_target": TARGET[:, 0]}
-    joint = KMM(joint=True).fit(SOURCE, **labels)
-    assert joint.weights_[wrong].mean() < 0.5 * joint.weights_[~wrong].mean()
+    (source, target), wrong = pair(250, 250), np.arange(250) % 2 == 0
+    labels = {"y": source[:, 0] + 4 * wrong, "X_target": target, "y_target": target[:, 0]}
+    joint = KMM(joint=True).fit(source, **labels)
+    assert joint.weights_[wrong].mean() < 0.3 * joint.weights_[~wrong].mean()
     assert joint.n_features_in_ == 2
-    assert_array_equal(KMM().fit(SOURCE, **labels).weights_, fit(KMM()).weights_)
+    assert_array_equal(KMM().fit(source, **labels).weights_, fit(KMM(), source, target).weights_)
 
 
 def test_the_classifier_recovers_a_gaussian_log_ratio():
@@ -176,6 +176,16 @@ def test_no_overlap_is_said(method):
         )
     with pytest.raises(ValueError, match=r"do not overlap.*plane"):
         fit(method(), *pair(features=50, shift=12))
+    with pytest.raises(ValueError, match=r"do not overlap.*near a source row"):
+        fit(method(), target=30 * TARGET / np.linalg.norm(TARGET, axis=1, keepdims=True))
+
+
+@every_method
+@pytest.mark.parametrize(("domain", "value"), [(0, 9999), (1, -9999), (1, 9999)])
+def test_one_stray_value_does_not_hide_the_shift(method, domain, value):
+    samples = pair(250, 250, shift=1.2)
+    samples[domain][0, 0] = value
+    assert fit(method(), *samples).weights_[1:].std() > 0.4
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,8 @@ def test_classifiers_learn_and_survive_a_class_of_one_row(model):
     [
         (ImportanceWeighted(KNeighborsRegressor()), "KNeighborsRegressor cannot take sample_weight"),
         (ImportanceWeighted(make_pipeline(StandardScaler(), KNeighborsRegressor())), "KNeighborsRegressor cannot"),
+        (ImportanceWeighted(ratio=jitl.RuLSIF()), "ratio must estimate the full ratio"),
+        (ImportanceWeighted(ratio="kliep"), "ratio must"),
         (ImportanceWeighted(flattening=2), "flattening must be"),
         (ImportanceWeighted(relative_alpha=0.5), "alpha needs weighting='relative'"),
         (ImportanceWeighted(Ridge(), param_grid={"depth": [1]}), "param_grid.*depth"),
@@ -172,6 +174,23 @@ def test_classifiers_learn_and_survive_a_class_of_one_row(model):
 def test_bad_models_are_refused_by_name(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, Y, X_target=X_TARGET)
+
+
+@pytest.mark.parametrize("placeholder", [None, "?"])
+def test_placeholders_and_a_rare_class_under_any_folds(placeholder):
+    labels = [1] + [0] * 119 + [placeholder] * 100
+    for cv, groups in ((KFold(3), None), (3, np.arange(220) // 10)):
+        model = ImportanceWeighted(LogisticRegression(), ratio=RATIO, cv=cv)
+        model.fit(np.r_[X, X_TARGET], labels, sample_domain=np.repeat([0, -1], [120, 100]), groups=groups)
+        assert model.classes_.tolist() == [0, 1]
+
+
+def test_one_step_weights_stay_near_one_without_a_shift():
+    deviations = [
+        np.abs(OneStepRegressor().fit(*sinc(seed)[:2], X_target=sinc(seed + 9)[0][:100]).weights_ - 1).mean()
+        for seed in range(5)
+    ]
+    assert np.median(deviations) < 0.15
 
 
 FEATURES, SHARES = kernel(X, X[:8], 0.4), np.random.default_rng(0).dirichlet(np.ones(120))

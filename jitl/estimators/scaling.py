@@ -53,6 +53,7 @@ class Scaling(NamedTuple):
     feature_unit: np.ndarray
     label_offset: float
     label_unit: float
+    feature_limit: float = np.inf
 
     @classmethod
     def of(cls, samples: Samples, standardize: bool) -> "Scaling":
@@ -70,7 +71,7 @@ class Scaling(NamedTuple):
         return cls(offset, np.where(spread > 0, spread, np.inf), label_offset, label_unit)
 
     def features(self, X: np.ndarray) -> np.ndarray:
-        return (X - self.feature_offset) / self.feature_unit
+        return ((X - self.feature_offset) / self.feature_unit).clip(-self.feature_limit, self.feature_limit)
 
     def domain(self, rows: Domain) -> Domain:
         return Domain(self.features(rows.X), (rows.y - self.label_offset) / self.label_unit, rows.weights.copy())

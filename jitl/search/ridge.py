@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitl.core import Evidence, Status
+from jitl.core.elimination import panel_count
 from jitl.search import ridge_programs as programs
 from jitl.search.batching import rows_of
 from jitl.search.settings import Settings, distinct, pack, product, rounded, table, unpack
@@ -24,11 +25,8 @@ _LANES_ON_CPU = 64
 
 def _panels(space: Workspace, factorisations: int) -> int:
     """Factoring in panels repays its compilation on CPU, for many middling matrices or one large one."""
-    return (
-        min(16, space.n_rows // 128)
-        if space.hardware.is_cpu and space.n_rows >= (1024 if factorisations > 2 else 3000)
-        else 1
-    )
+    repays = space.hardware.is_cpu and (factorisations > 2 or space.n_rows >= 3000)
+    return panel_count(space.n_rows) if repays else 1
 
 
 def _map_factorisations(

@@ -13,7 +13,8 @@ from jitl.estimators.base import Plan, TunedEstimator, check_choice, checked_cou
 from jitl.estimators.grids import with_defaults
 from jitl.estimators.predictor import in_blocks, merge_by_width
 from jitl.estimators.scaling import Scaling, moments
-from jitl.estimators.shift.inputs import ShiftSamples, check_overlap
+from jitl.estimators.shift.inputs import ShiftSamples
+from jitl.estimators.shift.overlap import check_overlap
 from jitl.estimators.splits import target_splits
 from jitl.search.scores import Scores
 from jitl.search.shift.evaluator import ShiftEvaluator, ShiftStudy

@@ -10,11 +10,12 @@ from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
 
 from jitl.core import Status
 from jitl.estimators.base import Hyperparameter, WeightingEstimator, check_choice, checked_count
 from jitl.estimators.grids import checked_values
-from jitl.estimators.inputs import blaming
+from jitl.estimators.inputs import blaming, checked_groups
 from jitl.estimators.results import count_failures, results_table
 from jitl.estimators.ridge import WeightedKernelRidge
 from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
@@ -101,9 +102,18 @@ class ImportanceWeighted(MetaEstimatorMixin, WeightingEstimator):
         self.random_state = random_state
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, *, X_target: ArrayLike | None = None, sample_domain: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        X_target: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
-        """Tune and fit. Labels of stacked target rows are ignored, and rows of one domain get equal weights."""
+        """Tune and fit. Labels of stacked target rows are ignored, and rows of one domain get equal weights.
+
+        `groups`, one per row of X, keeps related source rows in one fold.
+        """
         check_choice("weighting", self.weighting, ("plain", *_WEIGHTINGS))
         check_choice("criterion", self.criterion, ("cv", "shimodaira"))
         check_loss(self.loss)
@@ -115,13 +125,9 @@ class ImportanceWeighted(MetaEstimatorMixin, WeightingEstimator):
         samples = parse_shift(X, X_target, sample_domain, need_target=False)
         y = samples.source_classes(y) if is_classifier(model) else samples.source_numbers(y)
         rows = _safe_indexing(X, samples.source_rows) if hasattr(X, "columns") else samples.X_source
-        ratio = None
-        if X_target is not None or sample_domain is not None:
-            ratio = clone(ClassifierRatio() if self.ratio is None else self.ratio).fit(
-                samples.X_source, X_target=samples.X_target
-            )
+        ratio = None if X_target is None and sample_domain is None else self._fit_ratio(X, X_target, sample_domain)
         ratios = np.ones(len(y)) if ratio is None else ratio.weights_
-        validation = Validation(rows, y, ratios, samples.X_target, self._splits(samples.X_source, y, seed), self.loss)
+        validation = Validation(rows, y, ratios, samples.X_target, self._splits(samples, y, groups, seed), self.loss)
         score = validation.cross_validate if self.criterion == "cv" else validation.shimodaira
 
         trials, results = [], []
@@ -175,6 +181,14 @@ class ImportanceWeighted(MetaEstimatorMixin, WeightingEstimator):
     def _model(self) -> Any:
         return WeightedKernelRidge() if self.estimator is None else self.estimator
 
+    def _fit_ratio(self, X: Any, X_target: Any, sample_domain: Any) -> Any:
+        ratio = ClassifierRatio(random_state=self.random_state) if self.ratio is None else self.ratio
+        if not has_fit_parameter(ratio, "X_target") or getattr(ratio, "alpha", 0) or getattr(ratio, "joint", False):
+            raise ValueError(
+                f"ratio must estimate the full ratio of the features, as jitl.KLIEP() does; got {ratio!r}."
+            )
+        return clone(ratio).fit(X, X_target=X_target, sample_domain=sample_domain)
+
     def _levels(self) -> list[dict[str, float]]:
         """The settings of the weighting's own hyperparameter."""
         for kind, (name, _) in _WEIGHTINGS.items():
@@ -198,7 +212,7 @@ class ImportanceWeighted(MetaEstimatorMixin, WeightingEstimator):
             elif level["relative_alpha"] == 1:
                 weights = np.ones_like(ratios)
             else:
-                shared = ratio.get_params() if isinstance(ratio, ULSIF) else {}
+                shared = ratio.get_params() if isinstance(ratio, ULSIF) else {"random_state": self.random_state}
                 weights = (
                     RuLSIF(**{**shared, "alpha": level["relative_alpha"]})
                     .fit(samples.X_source, X_target=samples.X_target)
@@ -206,17 +220,25 @@ class ImportanceWeighted(MetaEstimatorMixin, WeightingEstimator):
                 )
             yield level, np.maximum(weights / weights.mean(), _LEAST_WEIGHT)
 
-    def _splits(self, X: np.ndarray, y: np.ndarray, seed: int) -> list[Split]:
-        cv = self.cv
-        if isinstance(cv, Integral) and is_classifier(self._model()):
+    def _splits(self, samples: ShiftSamples, y: np.ndarray, groups: Any, seed: int) -> list[Split]:
+        cv, groups = self.cv, checked_groups(groups, "X", samples.n_rows)
+        if groups is not None:
+            groups = groups[samples.source_rows]
+        elif isinstance(cv, Integral) and is_classifier(self._model()):
             cv = _stratified(y, checked_count("cv", cv, 2), seed)
-        return target_splits(cv, Domain(X, y, np.ones(len(y))), None, seed)
+        splits = target_splits(cv, Domain(samples.X_source, y, np.ones(len(y))), groups, seed)
+        if not is_classifier(self._model()):
+            return splits
+        # A class that a split would hold out whole, such as one with a single row, stays in training instead.
+        unseen = [~np.isin(y[test], y[train]) for train, test in splits]
+        splits = [(np.r_[train, test[rare]], test[~rare]) for (train, test), rare in zip(splits, unseen, strict=True)]
+        return target_splits(splits, Domain(samples.X_source, y, np.ones(len(y))), None)
 
 
 def _stratified(y: np.ndarray, count: int, seed: int) -> list[Split]:
-    """Folds that all train on every class. A class's only row is therefore never held out."""
-    _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    """Unlike scikit-learn's stratified folds, these accept classes with fewer rows than folds."""
     fold = np.empty(len(y), int)
-    fold[np.lexsort([np.random.default_rng(seed).random(len(y)), codes])] = np.arange(len(y)) % count
-    fold[sizes[codes] == 1] = -1
+    fold[np.lexsort([np.random.default_rng(seed).random(len(y)), np.unique(y, return_inverse=True)[1]])] = (
+        np.arange(len(y)) % count
+    )
     return [(np.flatnonzero(fold != index), np.flatnonzero(fold == index)) for index in range(count)]

@@ -3,15 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from jitl.estimators.inputs import blaming, check_length, checked_groups, domains, per_row, require_labels
 from jitl.estimators.scaling import Scaling, moments
 
-# Samples count as apart when chance would separate them less often than this.
-_CHANCE = 1e-6
+# In standard deviations. Log losses have no bound, so one row beyond this could decide a whole fit.
+_FARTHEST = 6
 
 
 class ShiftSamples(NamedTuple):
@@ -26,10 +25,13 @@ class ShiftSamples(NamedTuple):
     def _source_labels(self, y: Any) -> np.ndarray:
         """The target's labels go no further than here."""
         require_labels(y)
+        is_list = isinstance(y, list)
         with blaming("y"):
-            y = column_or_1d(y, warn=True)
+            y = column_or_1d(np.array(y, object) if is_list else y, warn=True)
         check_length("y", y, "X", self.n_rows)
-        return y[self.source_rows]
+        # Placeholders for the target's labels must not decide the type of the source's.
+        retype = is_list or (y.dtype == object and len(self.source_rows) < self.n_rows)
+        return np.array(y[self.source_rows].tolist()) if retype else y[self.source_rows]
 
     def source_numbers(self, y: Any) -> np.ndarray:
         return per_row("y", self._source_labels(y), "X", len(self.X_source))
@@ -44,7 +46,9 @@ class ShiftSamples(NamedTuple):
     def scaling(self, standardize: bool) -> Scaling:
         rows = np.vstack([self.X_source, self.X_target])
         offset, spread = moments(rows, np.ones(len(rows)))
-        return Scaling(offset, np.where(spread > 0, spread, np.inf) if standardize else np.ones_like(spread), 0.0, 1.0)
+        if not standardize:
+            return Scaling(offset, np.ones_like(spread), 0.0, 1.0)
+        return Scaling(offset, np.where(spread > 0, spread, np.inf), 0.0, 1.0, _FARTHEST)
 
 
 def parse_shift(
@@ -67,30 +71,3 @@ def parse_shift(
             raise ValueError(f"{name} gives a domain {count} sample(s), and at least 2 are needed of each.")
     stacked = target_rows if X_target is None else None
     return ShiftSamples(given.X[source_rows], target, source_rows, stacked, groups, given.columns, len(given.X))
-
-
-def _separated(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Which columns have the whole target on one side of the source, beyond chance."""
-    n, m = len(source), len(target)
-    log_chance = np.log(2 * source.shape[1]) + gammaln(n + 1) + gammaln(m + 1) - gammaln(n + m + 1)
-    apart = (source.max(axis=0) < target.min(axis=0)) | (target.max(axis=0) < source.min(axis=0))
-    return apart & (log_chance < np.log(_CHANCE))
-
-
-def check_overlap(samples: ShiftSamples) -> None:
-    scaling = samples.scaling(standardize=True)
-    source, target = scaling.features(samples.X_source), scaling.features(samples.X_target)
-    apart = np.flatnonzero(_separated(source, target))
-    # The direction comes from other rows than it is tried on: in many dimensions, any two samples can be separated.
-    direction = (target[::2].mean(axis=0) - source[::2].mean(axis=0))[:, None]
-    if len(apart):
-        names = [samples.columns[index] for index in apart] if samples.columns else apart.tolist()
-        raise no_overlap(f"their ranges are disjoint in column(s) {names}. Drop any column that marks the domain")
-    if _separated(source[1::2] @ direction, target[1::2] @ direction).any():
-        raise no_overlap("a plane separates them")
-
-
-def no_overlap(cause: str) -> ValueError:
-    return ValueError(
-        f"X_target and the source do not overlap, so no weights can make one stand in for the other: {cause}."
-    )

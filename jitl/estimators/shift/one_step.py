@@ -50,7 +50,7 @@ class _OneStep(ShiftEstimator):
     def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
         X_source, _ = plan.data["source data"]
         weights = checked_weights(Expansion.of(model, "eta", plan)(X_source)[:, 0])
-        return {"_scores": Expansion.of(model, "sigma", plan), "weights_": weights, "_score_unit": 1.0}
+        return {"_scores": Expansion.of(model, "sigma", plan), "weights_": weights / weights.mean(), "_score_unit": 1.0}
 
 
 class OneStepRegressor(RegressorMixin, _OneStep):
@@ -112,7 +112,7 @@ class OneStepRegressor(RegressorMixin, _OneStep):
         return {
             "sigma": distance * np.array([0.35, 0.7, 1.4]),
             "ridge": (1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1),
-            "eta": [0.7 * distance],
+            "eta": distance * np.array([0.7, 12]),
             "ratio_ridge": (0.1, 1),
         }
 
@@ -182,7 +182,7 @@ class OneStepClassifier(ClassifierMixin, _OneStep):
         return {
             "sigma": distance * np.array([0.35, 0.7]),
             "ridge": (1e-5, 1e-4, 1e-3, 0.01),
-            "eta": [0.7 * distance],
+            "eta": distance * np.array([0.7, 12]),
             "ratio_ridge": (0.03, 1),
         }
 

@@ -16,6 +16,8 @@ from jitl.core.precision import epsilon, safe_divide
 from jitl.core.ratios import second_moments
 from jitl.search.shift.programs import Coefficients, Method, Outcome, Samples, Setting
 
+_LARGEST_LOG_LOSS = 5
+
 FoldFit = tuple[Coefficients, Array, Array, Array]
 
 
@@ -53,6 +55,8 @@ class KLIEPMethod(Method):
         # let the vote see that noise.
         source = samples.source
         excess = source.train[0] * ((source.features(setting["sigma"]) @ by_fold["sigma"]).mean(axis=0)[:, 0] - 1)
+        # Nor may one stray target row, whose log ratio has no floor, decide the vote.
+        parts = jnp.minimum(parts, _LARGEST_LOG_LOSS * jnp.hstack([source.test[1:], samples.target.test[1:]]))
         return _with_credit_capped(samples, parts, jnp.log).at[: len(excess)].add(excess)
 
 
