@@ -122,7 +122,15 @@ def speed() -> None:
 
     def report(work: str, peer: str, seconds: float, timing: object, *objectives: float) -> None:
         ratio = f"{seconds / timing.compiled:.1f}x"
-        print_row(work, peer, seconds, timing.compiled, timing.first, ratio, *(f"{value:.9g}" for value in objectives))
+        print_row(
+            work,
+            peer,
+            seconds,
+            timing.compiled,
+            timing.first,
+            ratio,
+            *([f"{value:.9g}" for value in objectives] or ["", ""]),
+        )
 
     timing = in_new_process(ours, "KLIEP", S, T, {"sigma": sigmas})
     seconds, _ = timed(others["KLIEP"]["adapt"], S, T)
@@ -145,7 +153,7 @@ def speed() -> None:
 
     timing = in_new_process(ours, "RuLSIF", S, T, {"sigma": sigmas, "ridge": RIDGES, "alpha": ALPHA})
     for peer, weigh in others["RuLSIF"].items():
-        report("RuLSIF, 5 x 7", peer, min(timed(weigh, S, T)[0] for _ in range(2)), timing, np.nan, np.nan)
+        report("RuLSIF, 5 x 7", peer, min(timed(weigh, S, T)[0] for _ in range(2)), timing)
 
 
 if __name__ == "__main__":

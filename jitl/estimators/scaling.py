@@ -20,10 +20,9 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     values, weights = values[weights > 0], weights[weights > 0]
     if not len(values):
         return np.zeros(values.shape[1:]), np.zeros(values.shape[1:])
-    low, high = (
-        np.quantile(values, 0.05, 0, weights=weights, method="inverted_cdf"),
-        -np.quantile(-values, 0.05, 0, weights=weights, method="inverted_cdf"),
-    )
+    # Weighted quantiles take a full sort, which equal weights can do without.
+    uneven = weights if np.ptp(weights) else None
+    low, high = (sign * np.quantile(sign * values, 0.05, 0, weights=uneven, method="inverted_cdf") for sign in (1, -1))
     reach = np.where(high > low, 2 * (high - low), np.inf)
     values = values.clip(low - reach, high + reach)
     size = np.abs(values).max(axis=0)

@@ -183,7 +183,7 @@ class ImportanceWeighted(MetaEstimatorMixin, WeightingEstimator):
 
     def _fit_ratio(self, X: Any, X_target: Any, sample_domain: Any) -> Any:
         ratio = ClassifierRatio(random_state=self.random_state) if self.ratio is None else self.ratio
-        if not has_fit_parameter(ratio, "X_target") or getattr(ratio, "alpha", 0) or getattr(ratio, "joint", False):
+        if not has_fit_parameter(ratio, "X_target") or getattr(ratio, "alpha", False) or getattr(ratio, "joint", False):
             raise ValueError(
                 f"ratio must estimate the full ratio of the features, as jitl.KLIEP() does; got {ratio!r}."
             )

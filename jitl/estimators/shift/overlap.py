@@ -10,7 +10,7 @@ from jitl.estimators.shift.inputs import ShiftSamples
 
 # Samples count as separated when chance would separate them less often than this.
 _CHANCE = 1e-6
-_FEWEST_ROWS, _MOST_ROWS = 20, 1000
+_FEWEST_ROWS, _MOST_ROWS = 20, 400
 
 
 def _gaps(source: np.ndarray, target: np.ndarray) -> np.ndarray:
