@@ -151,9 +151,9 @@ def speed() -> None:
     K, pull = kernel(S, S, sigmas[2]), len(S) * kernel(S, T, sigmas[2]).mean(axis=1)
     report("KMM", "adapt", seconds, timing, *(w @ K @ w / 2 - pull @ w for w in (timing.result.weights_, weights)))
 
-    timing = in_new_process(ours, "RuLSIF", S, T, {"sigma": sigmas, "ridge": RIDGES, "alpha": ALPHA})
+    timing = in_new_process(ours, "RuLSIF", S, T, {"sigma": sigmas, "ridge": RIDGES, "alpha": ALPHA}, repeats=9)
     for peer, weigh in others["RuLSIF"].items():
-        report("RuLSIF, 5 x 7", peer, min(timed(weigh, S, T)[0] for _ in range(2)), timing)
+        report("RuLSIF, 5 x 7", peer, float(np.median([timed(weigh, S, T)[0] for _ in range(9)])), timing)
 
 
 if __name__ == "__main__":

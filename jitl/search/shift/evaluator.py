@@ -47,10 +47,10 @@ class ShiftStudy:
         """
         X, count = self.X_target, min(self.n_centres, len(self.X_target))
         random = self.target_order()[: max(1, round(count * self.method.random_share))]
-        nearest, chosen = np.full(len(X), np.inf), []
+        columns, nearest, chosen = np.ascontiguousarray(X.T), np.full(len(X), np.inf), []
         for index in range(count):
             chosen.append(random[index] if index < len(random) else rounded(nearest, 9).argmax())
-            nearest = np.minimum(nearest, ((X - X[chosen[-1]]) ** 2).sum(axis=1))
+            nearest = np.minimum(nearest, ((columns - X[chosen[-1], :, None]) ** 2).sum(axis=0))
             nearest[chosen[-1]] = -1
         return np.sort(chosen)
 
