@@ -40,11 +40,11 @@ def _widened(spread: np.ndarray, offset: np.ndarray, target: Domain) -> np.ndarr
     It grows in coarse steps, or to half the target's reach, so that leaving out a fold seldom changes it.
     """
     target_spread = moments(target.X, target.weights)[1]
-    excess = np.divide(target_spread / 0.75, spread, out=np.ones_like(spread), where=spread > 0)
-    reach = np.abs(target.X[target.weights > 0] - offset).max(axis=0)
-    return np.where(
-        spread > 0, spread * 4 ** np.floor(np.log2(np.maximum(excess, 1)) / 2), (target_spread > 0) * reach / 2
-    )
+    excess: np.ndarray = np.divide(target_spread / 0.75, spread, out=np.ones_like(spread), where=spread > 0)
+    doublings: np.ndarray = np.log2(excess.clip(min=1))
+    stepped: np.ndarray = spread * 4 ** (doublings // 2)
+    reach: np.ndarray = np.abs(target.X[target.weights > 0] - offset).max(axis=0)
+    return np.where(spread > 0, stepped, (target_spread > 0) * reach / 2)
 
 
 class Scaling(NamedTuple):
