@@ -95,8 +95,9 @@ class Batcher:
         padded, with copies of its first item.
         """
         batches, count = pack(groups, width), self.mesh.size
-        batches = np.concatenate([batches, np.full((-len(batches) % count, width), -1)])
-        filled = np.where(batches >= 0, batches, np.maximum(batches[:, :1], 0))
+        batches = np.pad(batches, ((0, -len(batches) % count), (0, 0)), constant_values=-1)
+        firsts: np.ndarray = batches[:, :1].clip(min=0)
+        filled: np.ndarray = np.where(batches >= 0, batches, firsts)
         shared, rounds = self.put(shared), []
         for rows, live in zip(
             filled.reshape(-1, count * width), (batches >= 0).reshape(-1, count * width), strict=True

@@ -36,7 +36,8 @@ def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
     scores = Scores.joined([part for part, _ in parts])
     usable = scores.ranking()
     for name in evaluator.study.method.settled_first:
-        usable = usable[settings[name][usable] == settings[name][usable[0]]]
+        values: np.ndarray = settings[name].take(usable)
+        usable = usable.compress(values == values[0])
     votes = np.arange(len(usable)) == 0
     if average:
         row_errors = np.concatenate([outcome.row_errors for _, outcome in parts])[usable]
