@@ -81,3 +81,10 @@ def print_row(*cells: object) -> None:
 def print_header(*names: str) -> None:
     print_row(*names)
     print("|---" * len(names) + "|")
+
+
+def ratio_with_error(errors: np.ndarray, reference: np.ndarray) -> str:
+    """The ratio of two means over paired trials, and its standard error."""
+    ratio = errors.mean() / reference.mean()
+    standard_error = np.std(errors - ratio * reference, ddof=1) / reference.mean() / np.sqrt(len(errors))
+    return f"{ratio:.2f} ±{standard_error:.2f}"

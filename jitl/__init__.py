@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from jitl import core, datasets
     from jitl.estimators.itl import DITL, KLITL
     from jitl.estimators.ridge import WeightedKernelRidge
+    from jitl.estimators.rivals.adaptive_gp import AdaptiveTransferGP
+    from jitl.estimators.rivals.feature_augmented import FeatureAugmentedRidge
+    from jitl.estimators.rivals.tradaboost import TwoStageTrAdaBoost
     from jitl.estimators.shift.importance_weighted import ImportanceWeighted
     from jitl.estimators.shift.kmm import KMM
     from jitl.estimators.shift.one_step import OneStepClassifier, OneStepRegressor
@@ -23,12 +26,15 @@ __all__ = [
     "KMM",
     "LSIF",
     "ULSIF",
+    "AdaptiveTransferGP",
     "ClassifierRatio",
+    "FeatureAugmentedRidge",
     "ImportanceWeighted",
     "OneStepClassifier",
     "OneStepRegressor",
     "RuLSIF",
     "SweepResult",
+    "TwoStageTrAdaBoost",
     "WeightedKernelRidge",
     "core",
     "datasets",
@@ -42,6 +48,9 @@ _HOMES = {
     "DITL": "itl",
     "KLITL": "itl",
     "WeightedKernelRidge": "ridge",
+    "AdaptiveTransferGP": "rivals.adaptive_gp",
+    "FeatureAugmentedRidge": "rivals.feature_augmented",
+    "TwoStageTrAdaBoost": "rivals.tradaboost",
     "KLIEP": "shift.ratios",
     "LSIF": "shift.ratios",
     "ULSIF": "shift.ratios",

@@ -8,10 +8,11 @@ from jitl.core.linear_models import linear_model
 from jitl.core.pipeline import Hyperparameters, Transfer, TransferData, transfer, transfer_batch
 from jitl.core.problems import BoxQuadratic, MixtureLikelihood, NonNegativeRidge
 from jitl.core.ratios import kliep, kmm, lsif, rulsif_leave_one_out, ulsif, unbounded_kmm
-from jitl.core.ridge import condition_on_source, held_out_residuals, ridge_dual, ridge_predict
+from jitl.core.ridge import condition_on_source, held_out_residuals, regress_on_source, ridge_dual, ridge_predict
 from jitl.core.solution import Solution, Status
 from jitl.core.solvers import SOLVERS, solve
 from jitl.core.statistics import information_criterion, squared_mmd
+from jitl.core.transfer_gp import TransferProcess, conditional_deviance
 from jitl.core.weighting import (
     ditl_objective,
     ditl_problem,
@@ -33,7 +34,9 @@ __all__ = [
     "Status",
     "Transfer",
     "TransferData",
+    "TransferProcess",
     "condition_on_source",
+    "conditional_deviance",
     "ditl_objective",
     "ditl_problem",
     "gaussian_kernel",
@@ -50,6 +53,7 @@ __all__ = [
     "matern_kernel",
     "one_step",
     "one_step_weights",
+    "regress_on_source",
     "ridge_dual",
     "ridge_evidence",
     "ridge_predict",

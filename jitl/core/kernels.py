@@ -45,6 +45,12 @@ def gaussian(distances: Array, length_scale: ArrayLike) -> Array:
     return jnp.exp(distances * (-0.5 / length_scale**2))
 
 
+def by_domain(K: Array, n_source: int, within: ArrayLike, across: ArrayLike) -> Array:
+    """A square K, whose source rows come first, times one factor within each domain and another across them."""
+    is_source = jnp.arange(len(K)) < n_source
+    return K * jnp.where(is_source[:, None] == is_source, within, across)
+
+
 @precise_jit()
 def gaussian_kernel(X: Array, Y: Array, length_scale: ArrayLike = 1.0) -> Array:
     """exp(-|x - y|² / (2 length_scale²)), shape (n, m)."""

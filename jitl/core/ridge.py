@@ -76,6 +76,15 @@ def condition_on_source(
     return remaining.complement, remaining.forward(Y)[1]
 
 
+@precise_jit("panels")
+def regress_on_source(K: Array, y: Array, source_weights: Array, source_ridge: ArrayLike, panels: int = 1) -> Array:
+    """The source's dual coefficients (N, M + 1) for each target column of K (N + M, N + M), then for its labels."""
+    chex.assert_shape(K, (len(y), len(y)))
+    n = len(source_weights)
+    source = eliminate(K[:n, :n], row_noise(source_weights, source_ridge), panels)
+    return source.solve(jnp.column_stack([K[:n, n:], y[:n]])) * (source_weights > 0)[:, None]
+
+
 @precise_jit()
 def held_out_residuals(K: Array, Y: Array, weights: Array, ridge: ArrayLike, left_out: Array) -> Array:
     """Each fold's residuals at the rows that it leaves out, all from one factorisation.

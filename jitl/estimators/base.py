@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from jitl.estimators import inputs
@@ -49,6 +49,13 @@ def checked_dtype(dtype: DTypeLike | None) -> np.dtype:
     raise ValueError(f"dtype must be None, float32 or, on a device that has it, float64; got {dtype!r}.")
 
 
+def seeded_clone(estimator: Any, seed: int) -> Any:
+    """An unfitted copy, in which every `random_state` that was left at None is `seed`."""
+    params = estimator.get_params()
+    unseeded = [name for name, value in params.items() if name.split("__")[-1] == "random_state" and value is None]
+    return clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+
+
 class Plan(NamedTuple):
     """Checked data and parameters: a study for the search, and what it takes to report on it."""
 
@@ -61,7 +68,7 @@ class Plan(NamedTuple):
     classes: np.ndarray | None = None
 
 
-class WeightingEstimator(WeightDiagnostics, BaseEstimator):
+class JitlEstimator(BaseEstimator):
     """Remembers the columns of its data, and replaces its fitted state in one step."""
 
     __metadata_request__fit: ClassVar = {"sample_domain": True}
@@ -87,6 +94,10 @@ class WeightingEstimator(WeightDiagnostics, BaseEstimator):
                 f"X has {values.shape[1]} features, but {name} is expecting {self.n_features_in_} features as input."
             )
         return values
+
+
+class WeightingEstimator(WeightDiagnostics, JitlEstimator):
+    """An estimator with `weights_`."""
 
 
 class TunedEstimator(WeightingEstimator, ABC):

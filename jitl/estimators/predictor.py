@@ -30,9 +30,16 @@ class Predictor(NamedTuple):
     @classmethod
     def of(cls, model: Model, task: Task, scaling: Scaling) -> "Predictor":
         merged = merge_by_width(model.settings["sigma"], model.shares, model.fitted.duals)
-        arrays = (task.source.padded().X, task.target.padded().X, *merged)
-        X_source, X_target, sigmas, duals = (array.astype(task.dtype) for array in arrays)
-        return cls(scaling, X_source, X_target, sigmas, duals, model.fitted.centre)
+        return cls.of_duals(task, scaling, *merged, model.fitted.centre)
+
+    @classmethod
+    def of_duals(
+        cls, task: Task, scaling: Scaling, sigmas: np.ndarray, duals: np.ndarray, centre: float
+    ) -> "Predictor":
+        source, target = task.source.padded().X, task.target.padded().X
+        duals = duals * np.repeat([1, task.within_domain], [len(source), len(target)])
+        source, target, sigmas, duals = (array.astype(task.dtype) for array in (source, target, sigmas, duals))
+        return cls(scaling, source, target, sigmas, duals, centre)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         return self.scaling.original_labels(in_blocks(_predict, X, self.scaling, tuple(self[1:5])) + self.centre)

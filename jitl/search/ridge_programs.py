@@ -14,7 +14,6 @@ from jitl.core import (
     ridge_evidence,
     ridge_predictions,
 )
-from jitl.core.kernels import gaussian
 from jitl.search.batching import map_live
 from jitl.search.task import Folds, Leaf
 from jitl.search.workspace import Rows
@@ -30,7 +29,7 @@ class Fits(NamedTuple):
 def duals(shared: tuple[Rows, None], batch: Fits, live: Array, *, panels: int, vectorise: bool) -> tuple[Array, Array]:
     """Each fit's dual coefficients (N + M,), and its residuals at the target rows (M,)."""
     rows, _ = shared
-    K, n = gaussian(rows.distances, batch.sigma[0]), len(rows.source_weights)
+    K, n = rows.kernel(batch.sigma[0]), len(rows.source_weights)
     y = rows.y - batch.centre[:, None]
     dual = map_live(
         lambda fit: ridge_dual(K, fit[0], fit[1], fit[2], panels), (y, batch.weights, batch.ridge), live, vectorise
@@ -41,7 +40,7 @@ def duals(shared: tuple[Rows, None], batch: Fits, live: Array, *, panels: int, v
 def evidence(shared: tuple[Rows, None], batch: tuple[Array, Array], live: Array, *, vectorise: bool) -> Evidence:
     """The evidence of a source-free task for each (sigma, ridge)."""
     (rows, _), (sigma, ridge) = shared, batch
-    K = gaussian(rows.distances, sigma[0])
+    K = rows.kernel(sigma[0])
     return map_live(lambda noise: ridge_evidence(K, rows.y, rows.target_weights, noise), ridge, live, vectorise)
 
 
@@ -58,7 +57,7 @@ def refitted_folds(shared: tuple[Rows, None], batch: Refits, live: Array, *, pan
     """Residuals (E,) from a factorisation of the training rows alone."""
     rows, _ = shared
     train, test = batch.train[0], batch.test[0]
-    K, K_test = (gaussian(rows.distances[which[:, None], train], batch.sigma[0]) for which in (train, test))
+    K, K_test = (rows.kernel(batch.sigma[0])[which[:, None], train] for which in (train, test))
 
     def residuals(fit: Refits) -> Array:
         y = rows.y - fit.centre
@@ -78,7 +77,7 @@ def eliminated_folds(
 ) -> Array:
     """Residuals (S, folds, E) under source weights that all folds share, from one factorisation of the source."""
     rows, (source_weights, folds) = shared
-    K = gaussian(rows.distances, batch.sigma[0])
+    K = rows.kernel(batch.sigma[0])
     # Residuals are linear in the labels, so a column of ones lets each fold subtract its own centre afterwards.
     Y = jnp.column_stack([rows.y, jnp.ones_like(rows.y)])
 
@@ -107,7 +106,7 @@ def iterated_folds(shared: tuple[Rows, Array], batch: Lanes, live: Array) -> Sol
     rows, patience = shared
     y = rows.y - batch.fold.centre[:, None]
     solved = ridge_predictions(
-        gaussian(rows.distances, batch.sigma[0]),
+        rows.kernel(batch.sigma[0]),
         y,
         (batch.source_weights, batch.fold.train_weights),
         batch.ridge,

@@ -54,6 +54,7 @@ class Task:
     splits: Sequence[Split]
     centred: bool
     dtype: np.dtype
+    within_domain: float = 1.0  # a factor on the kernel between two rows of one domain
 
     def without_source(self) -> "Task":
         return replace(self, source=self.source.rows(slice(0)))

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
-from jitl.core.kernels import distances_to_domains
+from jitl.core.kernels import by_domain, distances_to_domains, gaussian
 from jitl.search.batching import Batcher
 from jitl.search.hardware import Hardware
 from jitl.search.task import Leaf, Task, padded_size
@@ -24,6 +25,11 @@ class Rows(NamedTuple):
     y: Leaf
     source_weights: Leaf
     target_weights: Leaf
+    within_domain: Leaf  # None for 1
+
+    def kernel(self, sigma: Array) -> Array:
+        K = gaussian(self.distances, sigma)
+        return K if self.within_domain is None else by_domain(K, len(self.source_weights), self.within_domain, 1.0)
 
 
 class Workspace:
@@ -49,7 +55,8 @@ class Workspace:
     def rows(self) -> Rows:
         X, y, _ = self.stacked
         distances = distances_to_domains(*self._batcher.put((X, X[: self.n_source], X[self.n_source :])))
-        return self._batcher.put(Rows(distances, y, self.source_weights, self.target_weights))
+        factor = None if self.task.within_domain == 1 else np.array(self.task.within_domain)
+        return self._batcher.put(Rows(distances, y, self.source_weights, self.target_weights, factor))
 
     def capacity(self, numbers_per_item: int) -> int:
         """How many items fit in a quarter of the memory that the matrices leave."""

@@ -14,6 +14,8 @@ from jitl.core.precision import epsilon
 from jitl.core.problems import NonNegativeRidge
 
 _LINE_SEARCH_STEPS = 30
+# Every step lowers the dual, but for rounding. This many that do not mean that only rounding is left.
+_MOST_STALLS = 4
 
 
 class _State(NamedTuple):
@@ -22,6 +24,8 @@ class _State(NamedTuple):
     x: Array
     finished: Array
     steps: Array
+    least_dual: Array
+    stalls: Array
 
 
 def _step_length(problem: NonNegativeRidge, state: _State, move: Array, score_move: Array) -> Array:
@@ -59,15 +63,15 @@ def dual_newton(problem: NonNegativeRidge, start: Array, max_steps: int) -> tupl
         # Entries that flip within rounding of 0 would otherwise cycle.
         flipped = jnp.where(positive, -scores, scores) > 16 * epsilon(A) * jnp.abs(scores).max()
         length = _step_length(problem, state, u - state.u, scores - state.scores)
-        return _State(
-            state.u + length * (u - state.u),
-            state.scores + length * (scores - state.scores),
-            x,
-            ~flipped.any(),
-            state.steps + 1,
-        )
+        u, scores = state.u + length * (u - state.u), state.scores + length * (scores - state.scores)
+        dual = (u * (u / 2 - y)).sum() + (jnp.maximum(scores, 0) ** 2).sum() / (2 * gamma)
+        stalls = state.stalls + (dual >= state.least_dual)
+        finished = ~flipped.any() | (stalls >= _MOST_STALLS)
+        return _State(u, scores, x, finished, state.steps + 1, jnp.minimum(dual, state.least_dual), stalls)
 
     u = y - A @ start
-    first = _State(u, combine_rows(u, A), start, jnp.bool_(False), jnp.int32(0))
+    first = _State(
+        u, combine_rows(u, A), start, jnp.bool_(False), jnp.int32(0), jnp.array(jnp.inf, A.dtype), jnp.int32(0)
+    )
     last = lax.while_loop(lambda state: ~state.finished & (state.steps < max_steps), step, first)
     return problem.project(last.x), last.steps

@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from jitl.core import information_criterion
+from jitl.estimators.base import seeded_clone
 from jitl.estimators.inputs import features
 from jitl.estimators.ridge import WeightedKernelRidge
 from jitl.estimators.shift.validation import RowLoss, loss_function, row_losses
@@ -46,11 +47,7 @@ def weight_argument(model: Any) -> str:
 
 def configured(model: Any, params: dict[str, Any], seed: int) -> Any:
     """A copy with these parameters, and with every unset seed fixed, so that results repeat."""
-    model = clone(clone(model).set_params(**params))
-    unset = [
-        name for name, value in model.get_params().items() if name.split("__")[-1] == "random_state" and value is None
-    ]
-    return model.set_params(**dict.fromkeys(unset, seed))
+    return seeded_clone(clone(model).set_params(**params), seed)
 
 
 def fit_weighted(model: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> Any:

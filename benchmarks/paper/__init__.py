@@ -1,0 +1,1 @@
+"""Garcke & Vanck's (2014) experiments: `python -m benchmarks.paper`."""

@@ -1,0 +1,93 @@
+"""Figure 1 and Tables 1 and 2 of Garcke & Vanck (2014). Every fit's error is kept, so the same command resumes."""
+
+import argparse
+import json
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from benchmarks.common import print_header, print_row, ratio_with_error, start, timed
+from benchmarks.paper.methods import METHODS, REFERENCE, split_of
+from benchmarks.paper.published import BLOCKS, COLUMNS, Block
+from jitl.demo import save_toy_figure
+
+
+class Results:
+    """One small file for each fit, so that several processes can share the work and a kill loses one fit at most."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def path(self, block: Block, n_target: int, method: str, trial: int) -> Path:
+        # The source alone sees no target label, so the rows of a block share one fit.
+        n_target = 0 if method == "KRR (S)" else n_target
+        return self.folder / f"{block.data}-{block.nu}-{n_target}-{method.replace('*', ' pooled')}-{trial}.json"
+
+    def run(self, block: Block, n_target: int, method: str, trial: int, data: str | None, dtype: str) -> None:
+        path = self.path(block, n_target, method, trial)
+        if path.exists():
+            return
+        split = split_of(block, n_target, trial, data)
+        try:
+            seconds, model = timed(METHODS[method], split, dtype)
+            record = {"error": float(np.mean((model.predict(split.X_test) - split.y_test) ** 2)), "seconds": seconds}
+        except ValueError as refusal:
+            record = {"error": None, "refusal": str(refusal)}
+        path.with_suffix(".part").write_text(json.dumps(record))
+        path.with_suffix(".part").replace(path)
+
+    def errors(self, block: Block, n_target: int, method: str, trials: int) -> np.ndarray:
+        """NaN where the method refused the data."""
+        paths = [self.path(block, n_target, method, trial) for trial in range(trials)]
+        return np.array([json.loads(path.read_text())["error"] for path in paths], float)
+
+
+def print_block(results: Results, block: Block, methods: list[str], trials: int) -> None:
+    print(f"\n### {block.name}\n")
+    print_header("M", *methods)
+    for n_target, (published_error, *published) in block.rows.items():
+        reference, cells = results.errors(block, n_target, REFERENCE, trials), []
+        for method in methods[1:]:
+            errors = results.errors(block, n_target, method, trials)
+            fitted = ~np.isnan(errors)
+            cell = ratio_with_error(errors[fitted], reference[fitted]) if fitted.sum() > 1 else "refused"
+            cell += "" if fitted.all() else f" [{fitted.sum()}]"
+            cells.append(cell + (f" ({published[COLUMNS.index(method)]:.2f})" if method in COLUMNS else ""))
+        print_row(n_target, f"{reference.mean():.3g} ({published_error:.3g})", *cells)
+
+
+def main() -> None:
+    names = list(dict.fromkeys(block.data for block in BLOCKS))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.paper", description=__doc__)
+    parser.add_argument("--data", help="the folder of tables; without it, those with a public source are downloaded")
+    parser.add_argument("--out", type=Path, default="paper-results", help="for results (default: %(default)s)")
+    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--dtype", choices=["float64", "float32"], default="float64", help="of the kernel searches")
+    parser.add_argument("--tables", nargs="+", choices=names, help="by default, all that can be had")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    options = parser.parse_args()
+    if options.trials < 2:
+        parser.error("--trials must be at least 2")
+    start()
+    if not (options.tables or options.data):
+        options.tables = names[:3]
+        print(f"Leaving out {', '.join(names[3:])}, which have no public download: pass --data.", file=sys.stderr)
+    blocks = [block for block in BLOCKS if block.data in (options.tables or names)]
+    results, methods = Results(options.out / options.dtype), list(dict.fromkeys([REFERENCE, *options.methods]))
+    # Trials run innermost but for methods, so that each shape is compiled once.
+    rows = [(block, n_target) for block in blocks for n_target in block.rows]
+    for (block, n_target), trial, method in tqdm(list(product(rows, range(options.trials), methods)), disable=None):
+        results.run(block, n_target, method, trial, options.data, options.dtype)
+    print(f"Error over that of {REFERENCE} ± its standard error, in {options.trials} trials (published).")
+    print("[n] counts the trials, where the method refused the others.")
+    for block in blocks:
+        print_block(results, block, methods, options.trials)
+    save_toy_figure(options.out / "figure-1.png")
+
+
+if __name__ == "__main__":
+    main()

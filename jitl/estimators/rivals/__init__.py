@@ -1,0 +1,1 @@
+"""The methods that Garcke & Vanck compare theirs with."""
