@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from jitl.estimators.shift.ratios import KLIEP, LSIF, ULSIF, ClassifierRatio, RuLSIF
     from jitl.estimators.shift.validation import importance_weighted_scorer
     from jitl.estimators.sweep import SweepResult, sweep
+    from jitl.estimators.transfer.regressor import TransferRegressor
+    from jitl.estimators.transfer.report import TransferReport
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,6 +36,8 @@ __all__ = [
     "OneStepRegressor",
     "RuLSIF",
     "SweepResult",
+    "TransferRegressor",
+    "TransferReport",
     "TwoStageTrAdaBoost",
     "WeightedKernelRidge",
     "core",
@@ -45,6 +49,8 @@ __all__ = [
 
 # Names load on first use, so that `jitl --help` and users of the core alone do not wait for everything.
 _HOMES = {
+    "TransferRegressor": "transfer.regressor",
+    "TransferReport": "transfer.report",
     "DITL": "itl",
     "KLITL": "itl",
     "WeightedKernelRidge": "ridge",

@@ -1,10 +1,14 @@
 """Pure functions on arrays. They work under `jax.jit` and `jax.vmap`, and compute in the dtype of their arguments."""
 
+from jitl.core.agreement import agreeing_fit
 from jitl.core.alternation import OneStepFit, one_step, one_step_weights
+from jitl.core.averaging import Averaged, Priors, average_processes
 from jitl.core.evidence import Evidence, ridge_evidence
 from jitl.core.kernels import gaussian_kernel, linear_kernel, matern_kernel, squared_distances
 from jitl.core.lanczos import ridge_predictions
+from jitl.core.learnt_kernel import LearntKernel, learn_kernel
 from jitl.core.linear_models import linear_model
+from jitl.core.nystrom import nystrom_dual, nystrom_features, nystrom_whitening
 from jitl.core.pipeline import Hyperparameters, Transfer, TransferData, transfer, transfer_batch
 from jitl.core.problems import BoxQuadratic, MixtureLikelihood, NonNegativeRidge
 from jitl.core.ratios import kliep, kmm, lsif, rulsif_leave_one_out, ulsif, unbounded_kmm
@@ -24,17 +28,22 @@ from jitl.core.weighting import (
 
 __all__ = [
     "SOLVERS",
+    "Averaged",
     "BoxQuadratic",
     "Evidence",
     "Hyperparameters",
+    "LearntKernel",
     "MixtureLikelihood",
     "NonNegativeRidge",
     "OneStepFit",
+    "Priors",
     "Solution",
     "Status",
     "Transfer",
     "TransferData",
     "TransferProcess",
+    "agreeing_fit",
+    "average_processes",
     "condition_on_source",
     "conditional_deviance",
     "ditl_objective",
@@ -47,10 +56,14 @@ __all__ = [
     "klitl_objective",
     "klitl_problem",
     "kmm",
+    "learn_kernel",
     "linear_kernel",
     "linear_model",
     "lsif",
     "matern_kernel",
+    "nystrom_dual",
+    "nystrom_features",
+    "nystrom_whitening",
     "one_step",
     "one_step_weights",
     "regress_on_source",

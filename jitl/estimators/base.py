@@ -1,7 +1,7 @@
 """What every estimator with a grid does in `fit`, and offers to `sweep`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,6 +16,7 @@ from jitl.estimators.diagnostics import WeightDiagnostics
 from jitl.estimators.grids import checked_values
 from jitl.estimators.results import count_failures, cv_results
 from jitl.estimators.scaling import Scaling
+from jitl.search.centres import default_centres
 from jitl.search.exhaustive import score_grid
 from jitl.search.hardware import Hardware, computing_in, widest_dtype
 from jitl.search.scores import Scores
@@ -40,6 +41,17 @@ def checked_number(name: str, value: Any, least: float, most: float) -> float:
     if not isinstance(value, Real) or not least <= float(value) <= most:
         raise ValueError(f"{name} must be a number from {least:g} to {most:g}, got {value!r}.")
     return float(value)
+
+
+def checked_centres(n_centers: Any, n_source: int, n_target: int) -> int | None:
+    """How many centres each domain may have, or None for the exact path."""
+    if n_centers is None:
+        return default_centres(n_source, n_target)
+    if isinstance(n_centers, str) and n_centers == "exact":
+        return None
+    if isinstance(n_centers, bool) or not isinstance(n_centers, Integral) or int(n_centers) < 1:
+        raise ValueError(f"n_centers must be None, 'exact' or a positive integer, got {n_centers!r}.")
+    return int(n_centers)
 
 
 def checked_dtype(dtype: DTypeLike | None) -> np.dtype:
@@ -85,10 +97,10 @@ class JitlEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(columns, dtype=object)
         return self
 
-    def _checked_rows(self, X: ArrayLike) -> np.ndarray:
+    def _checked_rows(self, X: ArrayLike, read: Callable[[str, Any], np.ndarray] = inputs.features) -> np.ndarray:
         check_is_fitted(self)
-        values, name = inputs.features("X", X), type(self).__name__
         inputs.check_columns("X", inputs.column_names(X), "the data given to fit", self._columns)
+        values, name = read("X", X), type(self).__name__
         if values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {values.shape[1]} features, but {name} is expecting {self.n_features_in_} features as input."

@@ -73,10 +73,10 @@ def _with_gaps_as_nan(values: Any) -> Any:
     return np.where(gaps, np.nan, values.to_numpy(object)) if gaps.any() else values
 
 
-def features(argument: str, X: Any) -> np.ndarray:
+def features(argument: str, X: Any, allow_nan: bool = False) -> np.ndarray:
     with blaming(argument):
         values = check_array(_with_gaps_as_nan(X), dtype=np.float64, ensure_all_finite=False)
-    return _check_finite(argument, values)
+    return _check_finite(argument, values, allow_nan)
 
 
 def per_row(argument: str, values: Any, owner: str, rows: int, allow_nan: bool = False) -> np.ndarray:
@@ -126,14 +126,18 @@ class Domains(NamedTuple):
         return "X" if self.X_target is None else "X (X_source)"
 
 
+def check_feature_counts(source: np.ndarray, target: np.ndarray) -> None:
+    if target.shape[1] != source.shape[1]:
+        raise ValueError(f"X_target has {target.shape[1]} features, but X (X_source) has {source.shape[1]}.")
+
+
 def domains(X: Any, X_target: Any, sample_domain: Any) -> Domains:
     if X_target is not None:
         if sample_domain is not None:
             raise ValueError("Pass either sample_domain or X_target, but not both.")
         check_columns("X_target", column_names(X_target), "X (X_source)", column_names(X))
         source, target = features("X (X_source)", X), features("X_target", X_target)
-        if target.shape[1] != source.shape[1]:
-            raise ValueError(f"X_target has {target.shape[1]} features, but X (X_source) has {source.shape[1]}.")
+        check_feature_counts(source, target)
         return Domains(source, np.ones(len(source), bool), target, column_names(X) or column_names(X_target))
     rows = features("X", X)
     if sample_domain is None:

@@ -42,22 +42,26 @@ class Predictor(NamedTuple):
         return cls(scaling, source, target, sigmas, duals, centre)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        return self.scaling.original_labels(in_blocks(_predict, X, self.scaling, tuple(self[1:5])) + self.centre)
+        return self.scaling.original_labels(in_blocks(_predict, X, tuple(self[1:5]), self.scaling) + self.centre)
 
 
 def _predict(X: Array, X_source: Array, X_target: Array, sigmas: Array, duals: Array) -> Array:
     return ridge_predict(distances_to_domains(X, X_source, X_target), duals, sigmas)
 
 
-def in_blocks(function: Callable[..., Array], X: np.ndarray, scaling: Scaling, arrays: tuple) -> np.ndarray:
+def in_blocks(
+    function: Callable[..., Array], X: np.ndarray, arrays: tuple, scaling: Scaling | None = None
+) -> np.ndarray:
     """`function(scaled rows, *arrays)` for any number of rows, computed in the dtype of the arrays."""
-    size, dtype, results = _SMALL_BLOCK if len(X) <= 2 * _SMALL_BLOCK else _LARGE_BLOCK, arrays[0].dtype, []
+    size = _SMALL_BLOCK if len(X) <= 2 * _SMALL_BLOCK else _LARGE_BLOCK
+    dtype, results = jax.tree.leaves(arrays)[0].dtype, []
     # Far beyond the data the kernel is 0 anyway, and the clip keeps squares from overflowing.
     farthest = np.finfo(dtype).max ** 0.45
     with jax.enable_x64(dtype == widest_dtype() == np.float64):
         arrays = jax.device_put(arrays)
         for rows in chunks_of(X, size):
-            block = np.resize(scaling.features(rows).clip(-farthest, farthest), (size, X.shape[1]))
+            scaled = rows if scaling is None else scaling.features(rows)
+            block = np.resize(scaled.clip(-farthest, farthest), (size, X.shape[1]))
             results.append(np.asarray(function(block.astype(dtype), *arrays))[: len(rows)])
     return np.concatenate(results, dtype=np.float64)
 

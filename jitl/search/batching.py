@@ -1,6 +1,6 @@
 """Runs a compiled program over any number of items, in fixed-size batches spread over the devices."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -94,17 +94,27 @@ class Batcher:
         items of one group, so its program can compute once what the group shares. `live` is False where the batch is
         padded, with copies of its first item.
         """
+        indices, results = zip(*self.rounds(program, shared, items, groups, width, **options), strict=True)
+        return jax.tree.map(lambda *parts: unpack(np.concatenate(indices), np.concatenate(parts)), *results)
+
+    def rounds(
+        self,
+        program: Callable[..., Any],
+        shared: Any,
+        items: Callable[[np.ndarray], Any],
+        groups: np.ndarray,
+        width: int,
+        **options: Hashable,
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """For each round of one batch per device: its items, padded with -1, and the batches' results end to end."""
         batches, count = pack(groups, width), self.mesh.size
         batches = np.pad(batches, ((0, -len(batches) % count), (0, 0)), constant_values=-1)
         firsts: np.ndarray = batches[:, :1].clip(min=0)
         filled: np.ndarray = np.where(batches >= 0, batches, firsts)
-        shared, rounds = self.put(shared), []
-        for rows, live in zip(
-            filled.reshape(-1, count * width), (batches >= 0).reshape(-1, count * width), strict=True
-        ):
-            batch = self.put((items(rows), live), split=True)
+        shared = self.put(shared)
+        for rows, indices in zip(filled.reshape(-1, count * width), batches.reshape(-1, count * width), strict=True):
+            batch = self.put((items(rows), indices >= 0), split=True)
             results = jax.block_until_ready(run_round(program, tuple(options.items()), self.mesh, shared, *batch))
             if self.mesh.is_multi_process:
                 results = multihost_utils.process_allgather(results, tiled=True)
-            rounds.append(jax.device_get(results))
-        return jax.tree.map(lambda *parts: unpack(batches.ravel(), np.concatenate(parts)), *rounds)
+            yield indices, jax.device_get(results)

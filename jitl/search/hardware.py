@@ -41,6 +41,13 @@ class Hardware:
         return cls((default_device(),), _memory_of(default_device()))
 
     @classmethod
+    def for_streaming(cls) -> "Hardware":
+        """This process's devices, or the one that `jax.default_device` names."""
+        device = default_device()
+        chosen = isinstance(jax.config.jax_default_device, jax.Device)
+        return cls((device,) if chosen else tuple(jax.local_devices(backend=device.platform)), _memory_of(device))
+
+    @classmethod
     def all_devices(cls, max_memory: int | None) -> "Hardware":
         """Every device of every process. All processes must call this, and get the same answer."""
         memory = _memory_of(default_device()) if max_memory is None else max_memory

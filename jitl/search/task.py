@@ -22,6 +22,11 @@ def pad(values: np.ndarray, size: int) -> np.ndarray:
     return np.pad(values, (0, size - len(values)))
 
 
+def padded_rows(X: np.ndarray) -> np.ndarray:
+    """Padding repeats the rows, which keeps their mean among the data."""
+    return np.resize(X, (padded_size(len(X)), X.shape[1]))
+
+
 class Domain(NamedTuple):
     X: np.ndarray
     y: np.ndarray
@@ -31,9 +36,9 @@ class Domain(NamedTuple):
         return Domain(*(values[which] for values in self))
 
     def padded(self) -> "Domain":
-        """Padding repeats the features, which keeps their mean among the data, and has weight 0."""
+        """Padding has weight 0."""
         size = padded_size(len(self.y))
-        return Domain(np.resize(self.X, (size, self.X.shape[1])), pad(self.y, size), pad(self.weights, size))
+        return Domain(padded_rows(self.X), pad(self.y, size), pad(self.weights, size))
 
 
 class Folds(NamedTuple):

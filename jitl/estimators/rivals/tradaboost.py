@@ -138,7 +138,7 @@ class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
         if isinstance(self._rounds, list):
             return weighted_median(np.column_stack([model.predict(rows) for model in self._rounds]), self._votes)
         scaling, *arrays, centre = self._rounds
-        each = in_blocks(_each_round, rows, scaling, tuple(arrays))
+        each = in_blocks(_each_round, rows, tuple(arrays), scaling)
         return scaling.original_labels(weighted_median(each, self._votes) + centre)
 
     def _fit_outside(self, samples: Samples, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class Expansion(NamedTuple):
         return cls(plan.scaling, centres, widths, coefficients)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        return in_blocks(_evaluate, X, self.scaling, tuple(self[1:]))
+        return in_blocks(_evaluate, X, tuple(self[1:]), self.scaling)
 
 
 def checked_solver(solver: str) -> str:

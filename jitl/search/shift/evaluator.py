@@ -12,7 +12,7 @@ from jitl.search.hardware import Hardware
 from jitl.search.scores import Scores
 from jitl.search.settings import Settings, columns_of, distinct, product, rounded
 from jitl.search.shift.programs import Method, Outcome, Sample, Samples, evaluate_settings
-from jitl.search.task import Split, padded_size, shares_of
+from jitl.search.task import Split, padded_rows, padded_size, shares_of
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,11 @@ class ShiftStudy:
         return [(rows[rows % count != fold % count], rows[fold % count :: count]) for fold in range(len(self.splits))]
 
 
-def _padded(values: np.ndarray) -> np.ndarray:
-    return np.resize(values, (padded_size(len(values)), values.shape[1]))
-
-
 def _sample(X: np.ndarray, splits: Sequence[Split]) -> Sample:
     train, test = np.zeros((2, 1 + len(splits), padded_size(len(X))))
     for fold, (train_rows, test_rows) in enumerate([(np.arange(len(X)), np.arange(0)), *splits]):
         train[fold, train_rows], test[fold, test_rows] = 1, 1
-    return Sample(_padded(X), None, shares_of(train), shares_of(test))
+    return Sample(padded_rows(X), None, shares_of(train), shares_of(test))
 
 
 class ShiftEvaluator:
@@ -92,7 +88,7 @@ class ShiftEvaluator:
             Samples(
                 _sample(study.X_source[order], study.source_splits()),
                 target,
-                _padded(study.targets[order]),
+                padded_rows(study.targets[order]),
                 study.centres,
                 np.r_[study.target_order(), len(study.X_target) : len(target.X)],
             )

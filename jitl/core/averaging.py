@@ -1,0 +1,80 @@
+"""Small Gaussian processes, averaged by marginal likelihood, with exact predictions for any rows left out."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from jitl.core.linalg import cholesky, inverse_factor
+from jitl.core.precision import epsilon, precise_jit
+
+# What a free offset is charged in the likelihood: as much as a prior with this many times the noise's variance.
+_FREE_OFFSET = 1e3
+
+
+class Priors(NamedTuple):
+    """S priors, each relative to a signal variance that is fitted."""
+
+    amplitudes: Array  # (S, C): of each kernel
+    offset_precision: Array  # (S,): of a constant term; 0 leaves it free
+    noise: Array  # (S, M)
+
+
+class Averaged(NamedTuple):
+    """The fit to all rows is Σ_c kernel_c(x, rows) · coefficients_c + offset."""
+
+    coefficients: Array  # (C, M)
+    offset: Array
+    residuals: Array  # (sets, E)
+
+
+@precise_jit()
+def average_processes(kernels: Array, priors: Priors, y: Array, present: Array, left_out: Array) -> Averaged:
+    """Average the processes whose covariances are sums of `kernels` (C, M, M). `present` (M,) is 0 at padding.
+
+    Each row of `left_out` (sets, E) names some rows, padded with -1. Their residuals are those of a fit to the other
+    rows: their labels reach neither the processes nor the weights of the average. A singular prior is left out.
+    """
+    chex.assert_shape(kernels, (priors.amplitudes.shape[1], len(y), len(y)))
+    chex.assert_shape(priors.noise, (len(priors.amplitudes), len(y)))
+    y, kernels = y * present, kernels * present * present[:, None]
+
+    def fit(prior: Priors) -> tuple[Array, ...]:
+        factor = inverse_factor(jnp.tensordot(prior.amplitudes, kernels, 1), jnp.where(present > 0, prior.noise, 1))
+        inverse = factor.T @ factor
+        pull = (inverse * present).sum(axis=1)
+        precision = pull.sum() + prior.offset_precision
+        offset = (pull * y).sum() / precision
+        dual = (inverse * (y - offset * present)).sum(axis=1)
+        misfit = (dual * (y - offset)).sum() + prior.offset_precision * offset**2
+        volume = jnp.log(precision / jnp.maximum(prior.offset_precision, 1 / _FREE_OFFSET))
+        volume -= 2 * jnp.log(jnp.diag(factor)).sum()
+
+        def deviance(count: Array, explained: Array | float) -> Array:
+            floor = 64 * epsilon(y) * misfit + epsilon(y) ** 2
+            return (count - 1) * jnp.log(jnp.maximum(misfit - explained, floor)) + volume
+
+        def without(rows: Array) -> tuple[Array, Array]:
+            real = rows >= 0
+            block = inverse[rows[:, None], rows] - pull[rows, None] * pull[rows] / precision
+            root = cholesky(jnp.where(real[:, None] & real, block, 0), ~real)
+            residuals = cho_solve((root, True), real * dual[rows])
+            kept = deviance(present.sum() - real.sum(), (residuals * dual[rows]).sum())
+            return residuals, kept + 2 * jnp.log(jnp.diag(root)).sum()
+
+        return dual, offset, deviance(present.sum(), 0.0), *jax.vmap(without)(left_out)
+
+    duals, offsets, deviances, residuals, deviances_without = lax.map(fit, priors)
+    duals, offsets, residuals = map(jnp.nan_to_num, (duals, offsets, residuals))
+    shares, shares_without = (
+        jax.nn.softmax(jnp.where(jnp.isfinite(values), -values / 2, -jnp.inf), axis=0)
+        for values in (deviances, deviances_without)
+    )
+    return Averaged(
+        (priors.amplitudes.T * shares) @ duals,
+        (shares * offsets).sum(),
+        (shares_without[:, :, None] * residuals).sum(axis=0),
+    )

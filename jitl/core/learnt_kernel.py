@@ -1,0 +1,78 @@
+"""A Gaussian plus an exponential plus a linear kernel, whose length scales are learnt by marginal likelihood."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jitl.core.kernels import squared_distances
+from jitl.core.linalg import inverse_factor
+from jitl.core.precision import precise_jit
+
+_LEAST_NOISE = 1e-3
+# Rounds off the exponential kernel's cusp, where its gradient would be infinite.
+_CUSP = 1e-5
+
+
+class LearntKernel(NamedTuple):
+    """For standardised features and labels. Every field is a logarithm."""
+
+    relevance: Array  # (D,): one over the length scale
+    slope: Array  # (D,): the linear term's standard deviation
+    variances: Array  # (3,): of the Gaussian term, the exponential term and the noise
+
+    @classmethod
+    def isotropic(cls, X: Array) -> "LearntKernel":
+        """The prior's centre, for the columns of X that are not all 0."""
+        relevance = jnp.full(X.shape[1], -jnp.log((X != 0).any(axis=0).sum().clip(min=1).astype(X.dtype)) / 2)
+        return cls(relevance, relevance - 1, jnp.log(jnp.array([0.5, 0.15, 0.15], X.dtype)))
+
+    @property
+    def noise(self) -> Array:
+        return jnp.exp(self.variances[2]) + _LEAST_NOISE
+
+    def __call__(self, X: Array, Y: Array) -> Array:
+        distances, variances = squared_distances(X, Y, jnp.exp(-self.relevance)), jnp.exp(self.variances)
+        stationary = variances[0] * jnp.exp(-distances / 2) + variances[1] * jnp.exp(-jnp.sqrt(distances + _CUSP))
+        return stationary + (X * jnp.exp(2 * self.slope)) @ Y.T + 1
+
+
+def _penalised_deviance(kernel: LearntKernel, prior: LearntKernel, X: Array, y: Array, present: Array) -> Array:
+    K = kernel(X, X) * present * present[:, None] + jnp.diag(jnp.where(present > 0, kernel.noise, 1))
+    factor = inverse_factor(lax.stop_gradient(K), 0)
+    inverse = factor.T @ factor
+    dual = (inverse * y).sum(axis=1)
+    # The gradient is known in closed form, which is several times cheaper than differentiating the factorisation.
+    linear = ((inverse - dual[:, None] * dual) * K).sum()
+    deviance = (dual * y).sum() - 2 * jnp.log(jnp.diag(factor)).sum() + (linear - lax.stop_gradient(linear))
+    return (
+        deviance + (((kernel.relevance - prior.relevance) / 1.5) ** 2 + ((kernel.slope - prior.slope) / 2) ** 2).sum()
+    )
+
+
+@precise_jit()
+def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Array]:
+    """One step of Adam on each batch of X (steps, n, D) and y (steps, n); `present` (n,) is 0 at padding.
+
+    Also returns how far the features explain the labels: the log-likelihood's gain over white noise, less the prior's
+    penalty, on the last batches. A few dozen steps stop short of the optimum, which regularises.
+    """
+    chex.assert_shape(y, (len(X), len(present)))
+    prior = LearntKernel.isotropic(X[0])
+    adam = optax.adam(optax.linear_schedule(0.3, 0.05, len(X)), b1=0.6, b2=0.9)
+
+    def step(carry: tuple[LearntKernel, optax.OptState], batch: tuple[Array, Array]) -> tuple[tuple, Array]:
+        (kernel, state), labels, count = carry, batch[1] * present, present.sum()
+        deviance, slope = jax.value_and_grad(_penalised_deviance)(kernel, prior, batch[0], labels, present)
+        # A batch that is singular to working precision asks for more noise.
+        retreat = jax.tree.map(jnp.zeros_like, prior)._replace(variances=-count * (jnp.arange(3) == 2))
+        slope = jax.tree.map(lambda found, safe: jnp.where(jnp.isfinite(deviance), found, safe), slope, retreat)
+        updates, state = adam.update(slope, state)
+        white = count * (1 + jnp.log((labels**2).sum() / count + _LEAST_NOISE))
+        return (optax.apply_updates(kernel, updates), state), (white - deviance) / 2
+
+    (kernel, _), gains = lax.scan(step, (prior, adam.init(prior)), (X, y))
+    return kernel, jnp.nan_to_num(jnp.nanmean(gains[-3:]))

@@ -1,0 +1,58 @@
+"""Ridge regression on Nyström features, φ(x) = whitening · k(centres, x).
+
+The rows enter through sums alone, so they can come in blocks. With every row a centre, it is exact kernel ridge.
+"""
+
+from itertools import pairwise
+
+import chex
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jitl.core.elimination import eliminate
+from jitl.core.linalg import inverse_factor
+from jitl.core.precision import epsilon, precise_jit
+
+
+def _panels(size: int) -> list[tuple[int, int]]:
+    """Working in panels skips most of a triangle's zeros and of a symmetric matrix's mirror half."""
+    count = min(6, max(1, size // 192))
+    return list(pairwise(size * panel // count for panel in range(count + 1)))
+
+
+@precise_jit()
+def nystrom_whitening(K: Array, present: Array) -> Array:
+    """The lower triangular map (B, B) from kernel values at the centres to features. Absent centres give 0."""
+    chex.assert_shape(K, (len(present), len(present)))
+    K = K * present * present[:, None]
+    return inverse_factor(K, jnp.where(present > 0, 4 * epsilon(K) * jnp.trace(K), 1)) * present
+
+
+@precise_jit()
+def nystrom_features(K: Array, whitening: Array) -> Array:
+    """The features (B, n) of the rows whose kernel values with the centres are K (n, B)."""
+    chex.assert_shape(whitening, (K.shape[1], K.shape[1]))
+    return jnp.vstack([whitening[start:stop, :stop] @ K[:, :stop].T for start, stop in _panels(len(whitening))])
+
+
+def lower_moments(columns: Array, weights: Array) -> list[Array]:
+    """Σ weights c cᵀ over the `columns` (P, n), as strips that cover its lower triangle. Strips can be summed."""
+    return [(columns[start:stop] * weights) @ columns[:stop].T for start, stop in _panels(len(columns))]
+
+
+def symmetric(strips: list[Array]) -> Array:
+    size = strips[-1].shape[1]
+    lower = jnp.vstack(
+        [lax.pad(strip, strip.dtype.type(0), ((0, 0, 0), (0, size - strip.shape[1], 0))) for strip in strips]
+    )
+    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
+
+
+@precise_jit("panels")
+def nystrom_dual(gram: Array, right: Array, whitening: Array, ridge: ArrayLike, panels: int = 1) -> Array:
+    """The coefficients (B, k) of the kernel at the centres, from gram = Σ w φ φᵀ and right = Σ w φ yᵀ (B, k)."""
+    chex.assert_shape([gram, whitening], (len(right), len(right)))
+    # A feature that no row touches is pinned to 0, even without a ridge.
+    diagonal = jnp.where(jnp.diag(gram) > 0, ridge, 1).astype(gram.dtype)
+    return (eliminate(gram, diagonal, panels).solve(right).T @ whitening).T

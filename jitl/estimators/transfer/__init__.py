@@ -1,0 +1,1 @@
+"""`TransferRegressor`: its inputs, its members and its report."""

@@ -1,0 +1,84 @@
+"""Turns tables with categories and gaps into finite numbers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jitl.estimators import inputs
+
+_MOST_LEVELS = 32
+
+
+def _is_categorical(name: Any, column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    if column.dtype.kind != "O":
+        return False
+    values = column.dropna()
+    numeric = pd.to_numeric(values, errors="coerce").notna()
+    if not numeric.all() and numeric.mean() > 0.5:
+        raise ValueError(
+            f"column {name!r} holds mostly numbers, but also {values[~numeric].iloc[0]!r}: mark gaps with NaN, or "
+            "give the column the dtype 'category'."
+        )
+    return not numeric.all()
+
+
+def _numbers(argument: str, X: Any, levels: dict[int, list]) -> np.ndarray:
+    """The table with NaN for gaps, and 0 in its categorical columns."""
+    if levels:
+        X = pd.DataFrame(X).copy(deep=False)
+        for position in levels.keys() & range(X.shape[1]):
+            X.isetitem(position, 0.0)
+    return inputs.features(argument, X, allow_nan=True)
+
+
+def _values(X: Any, position: int) -> pd.Series:
+    return pd.DataFrame(X).iloc[:, position].astype(object)
+
+
+class Encoding(NamedTuple):
+    """A gap becomes its column's median. Columns that had gaps gain a marker, and categories one column a level."""
+
+    medians: np.ndarray
+    with_gaps: np.ndarray  # positions
+    levels: dict[int, list]  # by position; rarer and unseen levels have no column, and None stands for a gap
+
+    @classmethod
+    def of(cls, tables: dict[str, Any]) -> "Encoding":
+        """From tables with the same columns, by their argument's name."""
+        levels: dict[int, list] = {}
+        for argument, X in tables.items():
+            with inputs.blaming(argument):
+                columns = enumerate(X.items()) if isinstance(X, pd.DataFrame) else ()
+                levels |= {position: [] for position, column in columns if _is_categorical(*column)}
+        numbers = [_numbers(argument, X, levels) for argument, X in tables.items()]
+        inputs.check_feature_counts(numbers[0], numbers[-1])
+        for position in levels:
+            values = pd.concat([_values(X, position) for X in tables.values()])
+            counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
+            levels[position] = [*counts.index[counts > 1][:_MOST_LEVELS], *([None] if values.isna().any() else [])]
+        medians, with_gaps = np.zeros(numbers[0].shape[1]), []
+        for position in range(len(medians)):
+            column = np.concatenate([values[:, position] for values in numbers])
+            known = column[~np.isnan(column)]
+            medians[position] = np.median(known) if len(known) else 0
+            with_gaps += [position] if len(known) < len(column) else []
+        return cls(medians, np.array(with_gaps, int), levels)
+
+    def numbers(self, argument: str, X: Any) -> np.ndarray:
+        return _numbers(argument, X, self.levels)
+
+    def __call__(self, X: Any, numbers: np.ndarray) -> np.ndarray:
+        """Encode the table X, whose `numbers` are known."""
+        gaps = np.isnan(numbers)
+        if not (self.levels or len(self.with_gaps) or gaps.any()):
+            return numbers
+        parts = [np.delete(np.where(gaps, self.medians, numbers), list(self.levels), axis=1), gaps[:, self.with_gaps]]
+        for position, levels in self.levels.items():
+            values = _values(X, position)
+            codes = pd.Index([level for level in levels if level is not None], dtype=object).get_indexer(values)
+            codes[values.isna().to_numpy()] = len(levels) - 1 if None in levels else -1
+            parts.append(codes[:, None] == np.arange(max(1, len(levels))))
+        return np.hstack(parts, dtype=np.float64)

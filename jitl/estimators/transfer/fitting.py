@@ -1,0 +1,116 @@
+"""Fits one member of each kind, on every training set of a nesting."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+from scipy.special import softmax
+
+from jitl.core import LearntKernel, agreeing_fit
+from jitl.core.precision import precise_jit
+from jitl.estimators.base import checked_centres, seeded_clone
+from jitl.estimators.transfer.members import Corrected, Direct, Guess, Outside, Process
+from jitl.estimators.transfer.views import View
+from jitl.search.centres import sampled_rows
+from jitl.search.streaming import Stream
+from jitl.search.task import Domain, pad, padded_rows
+from jitl.search.transfer.corrections import Uncertainty, fit_correction
+from jitl.search.transfer.nesting import Nesting
+from jitl.search.transfer.process import LearntBasis, learnt, regress
+
+# Beyond this many target rows, one learnt kernel replaces the average over many.
+_MOST_AVERAGED_ROWS, _MOST_PILOT_ROWS = 1024, 2048
+# The agreement weights are refitted for every training set, so they learn from a sample.
+_AGREEING_SOURCE_ROWS, _AGREEING_TARGET_ROWS = 896, 384
+
+
+def pilot_rows(count: int) -> np.ndarray:
+    """The target rows that a large target's kernels are learnt on. They are never scored."""
+    return sampled_rows(count, min(count // 3, _MOST_PILOT_ROWS) if count > _MOST_AVERAGED_ROWS else 0)
+
+
+class SourceFit(NamedTuple):
+    process: Process
+    uncertainty: Uncertainty
+
+
+@precise_jit()
+def _agreeing_fits(
+    X: Array, y: Array, in_source: Array, masks: Array, centres: Array
+) -> tuple[LearntKernel, tuple[Array, Array]]:
+    kernel = LearntKernel.isotropic(X)
+    K = kernel(X, X)
+    return kernel, lax.map(lambda lane: agreeing_fit(K, y - lane[1], in_source, lane[0]), (masks, centres))
+
+
+class Fitter(NamedTuple):
+    target: Domain
+    nesting: Nesting
+    stream: Stream
+    n_centers: int | str | None
+
+    def kernel(self, Z: np.ndarray, z: np.ndarray) -> tuple[LearntKernel, float]:
+        """The learnt kernel, and the gain in log-likelihood that the features bring."""
+        return learnt(self.stream, Z, (z - z.mean()) / (z.std() or 1))
+
+    def source(self, view: View, Z: np.ndarray, z: np.ndarray, kernel: LearntKernel) -> SourceFit:
+        centre, unit = float(z.mean()), float(z.std()) or 1
+        averaged = not len(pilot_rows(len(self.target.y)))
+        probes = padded_rows(view.features(self.target.X)) if averaged else Z[:0]
+        rows, n_centres = (Z, (z - centre) / unit), checked_centres(self.n_centers, len(z), 0)
+        basis, (solved,) = regress(self.stream, kernel, rows, np.ones((1, len(z))), probes, n_centres)
+        return SourceFit(Process(basis, solved[:, -1], centre, unit), Uncertainty(basis, solved[:, :-1]))
+
+    def corrected(self, guess: Guess, uncertainty: Uncertainty | None) -> tuple[Corrected, np.ndarray]:
+        rows, warp, masks = guess(self.target.X), guess.view.label_warp, self.nesting.masks
+        z, pilot = warp(self.target.y), pilot_rows(len(rows))
+        if len(pilot):
+            correction, predictions = self._learnt_correction(rows, z - rows[:, -1], pilot)
+            predictions = predictions + rows[:, -1]
+        else:
+            correction, predictions = fit_correction(rows, z, uncertainty, self.nesting, self.stream.dtype)
+        low, high = np.where(masks, z, np.inf).min(axis=1), np.where(masks, z, -np.inf).max(axis=1)
+        member = Corrected(guess, correction, (float(low[0]), float(high[0])))
+        return member, warp.inverse(predictions, low[:, None], high[:, None])
+
+    def _learnt_correction(self, rows: np.ndarray, errors: np.ndarray, pilot: np.ndarray) -> tuple[Any, np.ndarray]:
+        centre, unit = float(errors[pilot].mean()), float(errors[pilot].std()) or 1
+        kernel, _ = self.kernel(rows[pilot], errors[pilot])
+        n_centres, masks = checked_centres(self.n_centers, len(rows), 0), self.nesting.masks.astype(np.float32)
+        basis, solved = regress(self.stream, kernel, (rows, (errors - centre) / unit), masks, rows[:0], n_centres)
+        predictions = self.stream.expand(basis, rows, solved[:, :, 0]) * unit + centre
+        return Process(basis, solved[0, :, 0], centre, unit), predictions
+
+    def agreeing(self, view: View, Z: np.ndarray, z: np.ndarray) -> tuple[Direct, np.ndarray, np.ndarray]:
+        """The member, its predictions, and every source row's weight, with a mean of 1."""
+        Z_target, z_target, dtype = view.features(self.target.X), view.label_warp(self.target.y), self.stream.dtype
+        borrowed, own = sampled_rows(len(z), _AGREEING_SOURCE_ROWS), sampled_rows(len(z_target), _AGREEING_TARGET_ROWS)
+        source = Domain(Z[borrowed], z[borrowed], np.ones(len(borrowed))).padded()
+        target = Domain(Z_target[own], z_target[own], np.ones(len(own))).padded()
+        masks = np.array([pad(mask[own], len(target.y)) for mask in self.nesting.masks])
+        centres = self.nesting.masks @ z_target / self.nesting.masks.sum(axis=1)
+        arrays = [a.astype(dtype) for a in (np.r_[source.X, target.X], np.r_[source.y, target.y], source.weights)]
+        kernel, (duals, tolerances) = jax.device_get(
+            _agreeing_fits(*arrays, masks.astype(dtype), centres.astype(dtype))
+        )
+        basis = LearntBasis(kernel, arrays[0])
+        predictions = self.stream.expand(basis, Z_target, duals) + centres[:, None]
+        misfit = z - self.stream.expand(basis, Z, duals[:1])[0] - centres[0]
+        weights = len(z) * softmax(-(misfit**2) / (2 * tolerances[0]))
+        member = Direct(view, Process(basis, duals[0], float(centres[0]), 1.0))
+        return member, view.label_warp.inverse(predictions, -np.inf, np.inf), weights
+
+    def outside(self, estimator: Any, source: tuple[Domain, np.ndarray] | None) -> tuple[Outside, np.ndarray]:
+        """A regressor fitted on the target's rows: alone, or stacked under the source's with their domain ids."""
+        (X, y, _), members, predictions = self.target, [], []
+        for mask in self.nesting.masks:
+            if source is None:
+                member = Outside(seeded_clone(estimator, 0).fit(X[mask], y[mask]))
+            else:
+                rows, ids = source
+                stacked, domain = (np.r_[rows.X, X[mask]], np.r_[rows.y, y[mask]]), np.r_[ids, np.full(mask.sum(), -1)]
+                member = Outside(seeded_clone(estimator, 0).fit(*stacked, sample_domain=domain))
+            members = members or [member]
+            predictions.append(member(X))
+        return members[0], np.array(predictions)

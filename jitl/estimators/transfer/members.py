@@ -1,0 +1,99 @@
+"""The fitted members of a blend. Each maps encoded rows to predictions in the labels' own units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jitl.core.precision import precise_jit
+from jitl.estimators.predictor import in_blocks
+from jitl.estimators.transfer.views import View
+from jitl.search.transfer.corrections import Correction, corrected
+from jitl.search.transfer.process import LearntBasis
+
+
+@precise_jit()
+def _expanded(X: Array, basis: LearntBasis, dual: Array) -> Array:
+    return (basis(X) * dual).sum(axis=1)
+
+
+class Process(NamedTuple):
+    """A Gaussian process's mean, from a view's features to its labels."""
+
+    basis: LearntBasis
+    dual: np.ndarray
+    centre: float
+    unit: float
+
+    def __call__(self, Z: np.ndarray) -> np.ndarray:
+        return in_blocks(_expanded, Z, (self.basis, self.dual)) * self.unit + self.centre
+
+
+class Guess(NamedTuple):
+    """A source's prediction in a view's units: the mean of whichever models it has."""
+
+    view: View
+    process: Process | None = None
+    trees: Any = None
+    outside: Any = None
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        """The view's features, then the guess, which is 0 without a source."""
+        Z = self.view.features(X)
+        guesses = [] if self.process is None else [self.process(Z)]
+        if self.trees is not None:
+            guesses.append(self.trees.predict(Z))
+        if self.outside is not None:
+            guesses.append(self.view.label_warp(Outside(self.outside)(X)))
+        return np.column_stack([Z, np.mean(guesses, axis=0) if guesses else np.zeros(len(Z))])
+
+
+class Corrected(NamedTuple):
+    """A guess, plus what the target's labels add to it."""
+
+    guess: Guess
+    correction: Correction | Process
+    label_range: tuple[float, float]
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        rows = self.guess(X)
+        if isinstance(self.correction, Process):
+            z = rows[:, -1] + self.correction(rows)
+        else:
+            z = in_blocks(corrected, rows, (self.correction,))
+        return self.guess.view.label_warp.inverse(z, *self.label_range)
+
+
+class Direct(NamedTuple):
+    """One process on the rows of both domains."""
+
+    view: View
+    process: Process
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return self.view.label_warp.inverse(self.process(self.view.features(X)), -np.inf, np.inf)
+
+
+class Outside(NamedTuple):
+    """A scikit-learn regressor."""
+
+    model: Any
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        predictions = np.asarray(self.model.predict(X), float).reshape(len(X))
+        if not np.isfinite(predictions).all():
+            raise ValueError(f"members: {type(self.model).__name__} predicts NaN or infinity.")
+        return predictions
+
+
+Member = Corrected | Direct | Outside
+
+
+class Candidate(NamedTuple):
+    """A member fitted to all rows, and how it did on each training set of a nesting."""
+
+    name: str
+    member: Member
+    predictions: np.ndarray  # (sets, M): valid at the rows that a set leaves out
+    prior: float
+    sources: dict[int, float]  # each source's part in it; empty for the target alone

@@ -1,0 +1,194 @@
+"""The estimator to reach for: a blend of several ways to borrow from a source, and of none."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy import stats
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from jitl.estimators import inputs
+from jitl.estimators.base import WeightingEstimator, checked_centres, checked_dtype, checked_number
+from jitl.estimators.splits import target_splits
+from jitl.estimators.transfer.encoding import Encoding
+from jitl.estimators.transfer.fitting import Fitter, pilot_rows
+from jitl.estimators.transfer.members import Candidate, Member
+from jitl.estimators.transfer.recipe import Recipe
+from jitl.estimators.transfer.report import TransferReport
+from jitl.estimators.transfer.views import views_of
+from jitl.search.hardware import Hardware, computing_in
+from jitl.search.scores import chunks_of
+from jitl.search.streaming import Stream
+from jitl.search.transfer.nesting import Nesting, layer_shares, outer_residuals
+
+# A member with less of the blend than this is not worth keeping.
+_LEAST_SHARE = 1e-4
+_MOST_SPLITS = 200
+_ROWS_AT_ONCE = 16384
+
+
+class TransferRegressor(RegressorMixin, WeightingEstimator):
+    """Blends models of the target alone, source models corrected on the target, and a model of the agreeing rows.
+
+    It needs no tuning, takes DataFrames with categories and gaps, and says whether the source helped: see `report`.
+
+    Parameters
+    ----------
+    members
+        More scikit-learn regressors for the blend: a list, or a dict by name. Each is fitted on the target alone, and
+        on each source and then corrected. One whose `fit` takes `sample_domain` gets all the rows instead.
+    cv
+        A fold count, a scikit-learn splitter or a list of (train, test) indices, over the labelled target rows.
+    n_centers
+        As for `WeightedKernelRidge`, for each source's models.
+    dtype
+        float32 or float64. None means float64 where the device has it.
+
+    Attributes
+    ----------
+    member_shares_
+        Each member's share of the prediction, by name.
+    weights_
+        How well each source row agrees with the target, with a mean of 1. Only one member trains on these.
+    n_centers_
+        The centres of the largest model, or None if every model is exact.
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+    member_shares_: dict[str, float]
+    _encoding: Encoding
+    _blend: list[tuple[float, Member]]
+    _report: TransferReport | None
+    _held_out_errors: np.ndarray
+
+    def __init__(
+        self, *, members: Any = None, cv: Any = 5, n_centers: int | str | None = None, dtype: DTypeLike | None = None
+    ) -> None:
+        self.members = members
+        self.cv = cv
+        self.n_centers = n_centers
+        self.dtype = dtype
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        X_target: ArrayLike | None = None,
+        y_target: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit, on any form of data that `DITL.fit` takes. Each id of 0 or more in `sample_domain` is its own source."""
+        outside, dtype = self._outside_members(), checked_dtype(self.dtype)
+        inputs.require_labels(y)
+        tables = {"X": X} if X_target is None else {"X (X_source)": X, "X_target": X_target}
+        inputs.check_columns("X_target", inputs.column_names(X_target), "X (X_source)", inputs.column_names(X))
+        encoding = Encoding.of(tables)
+        rows, target_rows, *_ = [encoding(table, encoding.numbers(name, table)) for name, table in tables.items()] + [
+            None
+        ]
+        source, target, groups, _ = inputs.parse(
+            rows, y, X_target=target_rows, y_target=y_target, sample_domain=sample_domain, groups=groups
+        )
+        if len(source.y) + len(target.y) == 1:
+            raise ValueError("X has only 1 sample, and cross-validation needs at least 2.")
+        ids = np.zeros(len(source.y)) if sample_domain is None else np.asarray(sample_domain, float).ravel()
+        ids, largest = ids[ids >= 0].astype(int), max(len(source.y), len(target.y))
+        n_centres, splits = checked_centres(self.n_centers, largest, 0), target_splits(self.cv, target, groups)
+        if len(splits) > _MOST_SPLITS:
+            raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
+        nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target.y))))
+        with computing_in(dtype):
+            fitter = Fitter(target, nesting, Stream(Hardware.for_streaming(), dtype), self.n_centers)
+            views = views_of(source.X, source.y, target.X, target.y)
+            candidates, weights = Recipe(fitter, views, source, ids, outside).candidates()
+        attributes = _blended(candidates, nesting, target.y, groups, np.unique(ids).tolist())
+        attributes |= {"_encoding": encoding, "weights_": weights, "n_centers_": n_centres and min(n_centres, largest)}
+        return self._set_fitted(
+            attributes, len(encoding.medians), inputs.column_names(X) or inputs.column_names(X_target)
+        )
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict the target's label for each row of X."""
+        check_is_fitted(self)
+        rows = self._encoding(X, self._checked_rows(X, self._encoding.numbers))
+        blocks = chunks_of(rows, _ROWS_AT_ONCE)
+        return np.concatenate([np.sum([share * member(X) for share, member in self._blend], axis=0) for X in blocks])
+
+    def predict_interval(self, X: ArrayLike, confidence: float = 0.9) -> np.ndarray:
+        """The lower and upper ends (rows, 2) of intervals that hold this share of new target labels, on average.
+
+        Their half-width is the conformal quantile of the held-out residuals. Where there are too few for that, it is
+        the larger of the largest residual and Student's t bound.
+        """
+        confidence, errors = checked_number("confidence", confidence, 1e-6, 1 - 1e-6), self._errors()
+        count = len(errors)
+        rank = int(np.ceil((count + 1) * confidence - 1e-9))
+        student = stats.t.ppf((1 + confidence) / 2, count) * np.hypot.reduce(errors) / np.sqrt(count)
+        reach = errors[rank - 1] if rank <= count else max(errors[-1], student)
+        return self.predict(X)[:, None] + [-reach, reach]
+
+    def report(self) -> TransferReport:
+        """Whether the source helped, by nested cross-validation, and each member's and source's share."""
+        self._errors()
+        assert self._report is not None
+        return self._report
+
+    def _errors(self) -> np.ndarray:
+        check_is_fitted(self)
+        if not len(self._held_out_errors):
+            raise ValueError("No target row could be held out: reports and intervals need at least 2 labelled ones.")
+        return self._held_out_errors
+
+    def _outside_members(self) -> dict[str, Any]:
+        if not isinstance(self.members, Mapping | list | tuple | None):
+            raise TypeError(f"members must be a list or a dict of regressors, got {self.members!r}.")
+        given = self.members.items() if isinstance(self.members, Mapping) else self.members or ()
+        named, seen = {}, Counter[str]()
+        for entry in given:
+            name, model = entry if isinstance(entry, tuple) and len(entry) == 2 else (type(entry).__name__, entry)
+            if isinstance(model, type) or not all(hasattr(model, need) for need in ("fit", "predict", "get_params")):
+                raise TypeError(f"members must hold scikit-learn regressors, got {model!r}.")
+            if getattr(getattr(model, "__sklearn_tags__", lambda: None)(), "estimator_type", None) == "classifier":
+                raise TypeError(f"members must hold regressors, but {model!r} is a classifier.")
+            seen[name] += 1
+            named[str(name) if seen[name] == 1 else f"{name} {seen[name]}"] = model
+        return named
+
+
+def _blended(
+    candidates: list[Candidate], nesting: Nesting, y: np.ndarray, groups: np.ndarray | None, sources: list[int]
+) -> dict[str, Any]:
+    residuals = y - np.array([candidate.predictions for candidate in candidates])
+    failed = [
+        candidate.name for candidate, rows in zip(candidates, residuals, strict=True) if not np.isfinite(rows).all()
+    ]
+    if failed:
+        raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
+    prior, alone = np.array([c.prior for c in candidates]), np.array([not c.sources for c in candidates])
+    shares = layer_shares(nesting.final, residuals, prior)
+    shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
+    pairs = list(zip(shares.tolist(), candidates, strict=True))
+    member_shares = {candidate.name: share for share, candidate in pairs}
+    held_out = np.array([outer_residuals(nesting, residuals[kept], prior[kept]) for kept in (alone | True, alone)])
+    report = None
+    if nesting.outer:
+        tested = np.concatenate([layer.test for layer in nesting.outer])
+        source_shares = {source: sum(share * c.sources.get(source, 0) for share, c in pairs) for source in sources}
+        report = TransferReport.of(held_out, tested if groups is None else groups[tested], member_shares, source_shares)
+    return {
+        "_blend": [(share, candidate.member) for share, candidate in pairs if share],
+        "_held_out_errors": np.sort(np.abs(held_out[0])),
+        "_report": report,
+        "member_shares_": member_shares,
+    }

@@ -1,0 +1,99 @@
+"""The units in which members see the data: as it is, and with skewed columns and labels straightened by logarithms.
+
+Features of both domains shape a view, but only the source's labels do.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jitl.estimators.scaling import moments
+from jitl.search.centres import sampled_rows
+
+_SKEWED, _STRAIGHT = 0.5, 0.1
+_SAMPLE = 4096
+# In standard deviations: keeps every product in range, in float32 too.
+_FARTHEST = 1e6
+
+
+def _skew(values: np.ndarray) -> float:
+    centred = values - values.mean()
+    centred /= np.abs(centred).max()
+    return float((centred**3).mean() / (centred**2).mean() ** 1.5)
+
+
+class Warp(NamedTuple):
+    """t = (value - origin) / knee, then sign(t) log(1 + |t|) where `bent`, then standardised. One entry a column."""
+
+    origin: np.ndarray
+    knee: np.ndarray  # negative for a long lower tail
+    bent: np.ndarray
+    offset: np.ndarray
+    unit: np.ndarray
+
+    @classmethod
+    def of(cls, domains: list[np.ndarray], straighten: bool) -> "Warp":
+        """Each domain (rows, columns) counts equally in the unit, which is infinite for a constant."""
+        domains = [values[sampled_rows(len(values), _SAMPLE)] for values in domains if len(values)]
+        pooled = np.vstack(domains)
+        origin, knee, bent = np.array([_bend(column) if straighten else (0, 1, 0) for column in pooled.T], float).T
+        raw = cls(origin, knee, bent > 0, np.zeros(len(knee)), np.ones(len(knee)))
+        means, spreads = np.array([moments(raw._bent(rows), np.ones(len(rows))) for rows in domains]).swapaxes(0, 1)
+        unit = np.hypot.reduce(spreads, axis=0) / np.sqrt(len(domains))
+        return raw._replace(offset=means[0], unit=np.where(unit > 0, unit, np.inf))
+
+    def _bent(self, values: np.ndarray) -> np.ndarray:
+        if not self.bent.any():
+            return values
+        t = (values - self.origin) / self.knee
+        return np.where(self.bent, np.sign(t * self.knee) * np.log1p(np.abs(t)), values)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return ((self._bent(values) - self.offset) / self.unit).clip(-_FARTHEST, _FARTHEST)
+
+    def inverse(self, z: np.ndarray, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
+        """For one column. Outside [low, high] it goes on along its tangent, where an exponential could explode."""
+        if not self.bent.any():
+            return z * self.unit + self.offset
+        inside = z.clip(low, high)
+        logs = inside * self.unit + self.offset
+        along = np.sign(logs) * np.expm1(np.abs(logs)) + np.exp(np.abs(logs)) * (z - inside) * self.unit
+        return self.origin + np.abs(self.knee) * along
+
+
+def _bend(values: np.ndarray) -> tuple[float, float, bool]:
+    """The origin and knee of the gentlest logarithm that removes a column's skew, if it has any."""
+    if len(np.unique(values)) < 4 or abs(skew := _skew(values)) < _SKEWED:
+        return 0, 1, False
+    origin = values.min() if skew > 0 else values.max()
+    reach = np.abs(values - origin)
+    knees = (np.quantile(reach, 0.9) or reach.max()) * np.geomspace(4, 0.01, 14)
+    skews = np.array([abs(_skew(np.log1p(reach / knee))) for knee in knees])
+    return origin, np.sign(skew) * knees[np.argmin(skews.clip(min=_STRAIGHT))], True
+
+
+class View(NamedTuple):
+    name: str
+    feature_warp: Warp
+    label_warp: Warp
+
+    def features(self, X: np.ndarray) -> np.ndarray:
+        """Columns of zeros pad the result, so that tables of a similar width share compiled programs."""
+        Z = np.zeros((len(X), 8 * -(-X.shape[1] // 8)))
+        for start in range(0, len(X), _SAMPLE):
+            Z[start : start + _SAMPLE, : X.shape[1]] = self.feature_warp(X[start : start + _SAMPLE])
+        return Z
+
+
+def views_of(X_source: np.ndarray, y_source: np.ndarray, X_target: np.ndarray, y_target: np.ndarray) -> list[View]:
+    """The plain view, and the straightened one if it differs."""
+    views = []
+    # Without a source to scale by, the target's labels only put numbers near 1: no member's result depends on that.
+    has_scale = len(y_source) > 0 and np.ptp(y_source) > 0
+    for name, straighten in (("", False), (", log scale", True)):
+        labels = Warp.of([(y_source if has_scale else y_target)[:, None]], straighten and has_scale)
+        labels = labels._replace(unit=np.nan_to_num(labels.unit, posinf=1))
+        features = Warp.of([X_source, X_target], straighten)
+        if not straighten or labels.bent.any() or features.bent.any():
+            views.append(View(name, features, labels))
+    return views

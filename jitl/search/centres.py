@@ -1,0 +1,35 @@
+"""When to leave exact kernel methods for low-rank ones, and which rows then carry the bumps."""
+
+import numpy as np
+from sklearn.cluster import kmeans_plusplus
+
+# At about this many rows, a tuned exact DITL takes as long as a low-rank one.
+MOST_EXACT_ROWS = 3200
+_USUAL_CENTRES, _MOST_FEATURES = 1024, 1280
+_ROWS_PER_CENTRE, _FEWEST_SAMPLED = 8, 8192
+
+
+def default_centres(n_source: int, n_target: int) -> int | None:
+    """How many centres each domain may have, or None where the exact path is the faster."""
+    if n_source + n_target <= MOST_EXACT_ROWS:
+        return None
+    return int(np.clip(128 * ((_MOST_FEATURES - min(n_source, n_target)) // 128), _MOST_FEATURES // 2, _USUAL_CENTRES))
+
+
+def sampled_rows(count: int, most: int, seed: int = 0) -> np.ndarray:
+    """All rows, or `most` random ones, in order."""
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, False))
+
+
+def sample_size(n_centres: int) -> int:
+    """How many rows of a domain the tuning reads."""
+    return max(_FEWEST_SAMPLED, _ROWS_PER_CENTRE * n_centres)
+
+
+def choose_centres(X: np.ndarray, count: int) -> np.ndarray:
+    """Distinct rows that cover X, by k-means++ seeding. There are fewer where X has fewer distinct rows."""
+    if len(X) <= count:
+        return np.arange(len(X))
+    # Rounding keeps the choice the same in any units, and centring keeps its distances accurate.
+    rounded = (X - np.median(X, axis=0)).round(6)
+    return np.unique(kmeans_plusplus(rounded, count, random_state=0, n_local_trials=4)[1])

@@ -1,0 +1,1 @@
+"""The fits and the nested validation behind `TransferRegressor`."""

@@ -1,0 +1,121 @@
+"""Small Gaussian processes on the target's rows: alone, or as a correction to a source model's predictions."""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.special import gammaincinv
+from scipy.stats import qmc
+
+from jitl.core import Priors, average_processes, squared_distances
+from jitl.core.precision import precise_jit
+from jitl.search.task import Leaf, pad, padded_rows
+from jitl.search.transfer.nesting import Nesting
+from jitl.search.transfer.process import LearntBasis
+
+_KERNELS = 7
+_SIGNAL_TO_NOISE = (0.03, 1000)
+# Below 1, most of a prior's signal goes to a few of the kernels.
+_CONCENTRATION = 0.4
+# Each prior costs a factorisation, and many rows leave few of them plausible anyway.
+_PRIORS, _FEWER_PRIORS, _MANY_ROWS = 128, 64, 384
+# How fast the noise's log variance may grow with the standardised guess.
+_NOISE_SLOPES = (0, 0.5, 0, 1, 0, -0.5, 0.5, 1)
+
+
+class Uncertainty(NamedTuple):
+    """A source process's posterior covariance with the target rows: the kernel, less basis · explained."""
+
+    basis: LearntBasis
+    explained: Leaf  # (B, M)
+
+
+class Anchor(NamedTuple):
+    """The padded target rows: features, then the source model's guess at the label."""
+
+    rows: Leaf
+    present: Leaf
+    source: Uncertainty | None
+
+    def scaled(self, values: Array, at_rows: Array) -> tuple[Array, Array]:
+        """Both in the units in which the target rows have mean 0 and a total variance of 1."""
+        shares = self.present[:, None] / self.present.sum()
+        mean = (shares * at_rows).sum(axis=0)
+        variance, size = (shares * (at_rows - mean) ** 2).sum(), (shares * at_rows**2).sum()
+        unit = jnp.where(variance > 1e-9 * (1 + size), variance, jnp.inf) ** -0.5
+        return (values - mean) * unit, (at_rows - mean) * unit
+
+    def kernels(self, rows: Array) -> Array:
+        """The kernels (C, n, M) between some rows and the target's."""
+        (X, guess), (X_target, guess_target) = ((values[:, :-1], values[:, -1:]) for values in (rows, self.rows))
+        new, old = self.scaled(X, X_target)
+        distances = squared_distances(new, old)
+        shared = [new @ old.T, jnp.exp(-jnp.sqrt(distances) / 2)]
+        if self.source is None:
+            widths = [jnp.exp(-distances / (2 * width**2)) for width in (0.4, 1, 3)]
+            return jnp.stack([*shared, *widths, *self._additive(X, X_target)])
+        basis, explained = self.source
+        relevance = jnp.exp(basis.kernel.relevance)
+        as_source = squared_distances(*self.scaled(X * relevance, X_target * relevance))
+        new, old = self.scaled(guess, guess_target)
+        on_guess = [new * old.T, jnp.exp(-((new - old.T) ** 2) / 4), jnp.exp(-jnp.abs(new - old.T) / 2)]
+        unexplained = basis.kernel(X, X_target) - basis(X) @ explained
+        return jnp.stack([*shared, jnp.exp(-as_source / 2), unexplained, *on_guess])
+
+    def _additive(self, X: Array, X_target: Array) -> Array:
+        def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+            new, old = self.scaled(columns[0][:, None], columns[1][:, None])
+            return total + jnp.stack([jnp.exp(-jnp.abs(new - old.T) / 3), jnp.exp(-((new - old.T) ** 2) / 8)]), None
+
+        return lax.scan(add, jnp.zeros((2, len(X), len(X_target)), X.dtype), (X.T, X_target.T))[0]
+
+
+class Correction(NamedTuple):
+    anchor: Anchor
+    coefficients: Leaf  # (C, M)
+    offset: Leaf
+
+
+@precise_jit()
+def corrected(rows: Array, correction: Correction) -> Array:
+    kernels = correction.anchor.kernels(rows)
+    return rows[:, -1] + (kernels * correction.coefficients[:, None]).sum(axis=(0, 2)) + correction.offset
+
+
+@precise_jit()
+def _unit_kernels(anchor: Anchor) -> tuple[Array, Array, Array]:
+    """The kernels among the target rows, each scaled to vary by 1 there; those scales; and the standardised guess."""
+    kernels, shares = anchor.kernels(anchor.rows), anchor.present / anchor.present.sum()
+    kernels = (kernels + kernels.swapaxes(1, 2)) / 2
+    sizes = (jnp.diagonal(kernels, axis1=1, axis2=2) * shares).sum(axis=1)
+    variances = sizes - (kernels * shares * shares[:, None]).sum(axis=(1, 2))
+    units = 1 / jnp.where(variances > 1e-5 * sizes + 1e-9, variances, jnp.inf)
+    return kernels * units[:, None, None], units, anchor.scaled(anchor.rows[:, -1:], anchor.rows[:, -1:])[0][:, 0]
+
+
+@cache
+def _draws(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Amplitudes that no label has seen, and which of them keep the source's offset."""
+    uniform = qmc.Sobol(_KERNELS + 2, rng=0).random(count)
+    shares, (least, most) = gammaincinv(_CONCENTRATION, uniform[:, 2:]), _SIGNAL_TO_NOISE
+    return shares / shares.sum(axis=1, keepdims=True) * least * (most / least) ** uniform[:, :1], uniform[:, 1] < 0.25
+
+
+def fit_correction(
+    rows: np.ndarray, y: np.ndarray, source: Uncertainty | None, nesting: Nesting, dtype: np.dtype
+) -> tuple[Correction, np.ndarray]:
+    """The fit to all target rows, and each mask's predictions (sets, M) at the rows that it leaves out."""
+    padded = padded_rows(rows).astype(dtype)
+    anchor = Anchor(padded, pad(np.ones(len(y), dtype), len(padded)), source)
+    kernels, units, guess = _unit_kernels(anchor)
+    amplitudes, keeps_offset = _draws(_PRIORS if len(y) <= _MANY_ROWS else _FEWER_PRIORS)
+    noise = np.exp(np.outer(np.resize(_NOISE_SLOPES, len(amplitudes)), np.clip(guess, -2, 2)))
+    priors = Priors(*(array.astype(dtype) for array in (amplitudes, 20 * keeps_offset * (source is not None), noise)))
+    left_out, labels = nesting.left_out(), pad(y - rows[:, -1], len(padded)).astype(dtype)
+    fitted = jax.device_get(average_processes(kernels, priors, labels, anchor.present, left_out.astype(np.int32)))
+    predictions, (mask, place) = np.tile(y, (len(left_out), 1)), np.nonzero(left_out >= 0)
+    predictions[mask, left_out[mask, place]] -= fitted.residuals[mask, place]
+    return Correction(anchor, fitted.coefficients * np.asarray(units)[:, None], fitted.offset), predictions
