@@ -14,8 +14,8 @@ from benchmarks.common import fit, in_new_process, make_data, print_header, prin
 from benchmarks.sweep import grid_of, our_sweep
 from jitl import WeightedKernelRidge
 from jitl.datasets import TransferSplit
-from jitl.search import ridge
 from jitl.search.hardware import widest_dtype
+from jitl.search.workspace import Workspace
 
 KERNELS: plain.Grid = {name: list(grid_of((5, 7, 1, 1, 1))[name]) for name in ("sigma", "ridge")}
 
@@ -35,7 +35,7 @@ def counted_sweep(platform: str, data: TransferSplit, shape: tuple[int, ...], dt
     """Settings per second once compiled, and the share of the product rate that the solves' products with K reach."""
     jax.config.update("jax_default_device", platform)
     our_sweep(data, shape, dtype)
-    steps, solve = [], ridge.Workspace.map
+    steps, solve = [], Workspace.map
 
     def counting(*arguments: object, **options: object) -> object:
         result = solve(*arguments, **options)
@@ -43,7 +43,7 @@ def counted_sweep(platform: str, data: TransferSplit, shape: tuple[int, ...], dt
             steps.append(result.iterations.max(axis=1).sum())
         return result
 
-    ridge.Workspace.map = counting
+    Workspace.map = counting
     seconds, _ = timed(our_sweep, data, shape, dtype)
     operations = 2.0 * sum(steps) * (len(data.y_source) + len(data.y_target)) ** 2
     peak = product_rate(len(data.y_source), dtype) * len(jax.devices(platform))

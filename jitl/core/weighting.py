@@ -4,6 +4,8 @@ With z = (x, label_scale · y), w(z) = Σ_l alpha_l k_eta(z, z_l) over the N sou
 distances, which a whole grid of settings shares.
 """
 
+from typing import Any
+
 import chex
 import jax.numpy as jnp
 from jax import Array
@@ -34,15 +36,17 @@ def weight_function(Z: Array, Z_source: Array, alpha: Array, eta: ArrayLike) -> 
     return gaussian_kernel(Z, Z_source, eta) @ alpha
 
 
-def scale_to_mean_one(alpha: Array, weights: Array, present: Array) -> tuple[Array, Array]:
+def scale_to_mean_one(alpha: Any, weights: Any, present: Any) -> tuple[Any, Any]:
     """Scale alpha and its weights (..., N) so that the weights average 1 over the rows where `present` is 1.
 
-    A fit whose weights all vanish prefers no row to another, so it gives equal weights and an alpha of 0.
+    A fit whose weights all vanish prefers no row to another, so it gives equal weights and an alpha of 0. The arrays
+    may be JAX's or NumPy's.
     """
-    mean = weights.sum(axis=-1, keepdims=True) / present.sum()
-    vanished = mean < jnp.finfo(weights.dtype).tiny ** 0.75
-    mean = jnp.where(vanished, jnp.inf, mean)
-    return alpha / mean, jnp.where(vanished, present, weights / mean)
+    xp = weights.__array_namespace__()
+    mean = weights.sum(axis=-1, keepdims=True) / present.sum(axis=-1, keepdims=True)
+    vanished = mean < xp.finfo(weights.dtype).tiny ** 0.75
+    mean = xp.where(vanished, xp.inf, mean)
+    return alpha / mean, xp.where(vanished, present, weights / mean)
 
 
 @precise_jit()

@@ -23,6 +23,9 @@ from jitl.search.scores import Scores
 from jitl.search.settings import as_params
 from jitl.search.task import Split
 
+# The entry of `Plan.options` that a low-rank study adds.
+LOW_RANK = "low-rank path"
+
 Hyperparameter = float | Sequence[float] | np.ndarray | None
 
 
@@ -71,13 +74,14 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
 class Plan(NamedTuple):
     """Checked data and parameters: a study for the search, and what it takes to report on it."""
 
-    study: Any  # has a grid, a dtype and an evaluator
+    study: Any  # has a grid, a dtype and an evaluator, and says whether it streams
     scaling: Scaling
     columns: list | None
     splits: Sequence[Split]
     data: dict[str, Iterable[np.ndarray]]  # unscaled; with `options`, it identifies a sweep
     options: dict[str, Any]
     classes: np.ndarray | None = None
+    may_be_exact: bool = True  # False if the user asked for the low-rank path
 
 
 class JitlEstimator(BaseEstimator):
@@ -148,7 +152,9 @@ class TunedEstimator(WeightingEstimator, ABC):
         """`fit` sets this when it searches. With every hyperparameter fixed, the folds are scored on first use."""
         check_is_fitted(self)
         with computing_in(self._study.dtype):
-            return cv_results(score_grid(self._study.evaluator(Hardware.one_device())), self._score_unit)
+            return cv_results(
+                score_grid(self._study.evaluator(Hardware.for_fit(self._study.streams))), self._score_unit
+            )
 
     def _given_grid(self) -> dict[str, np.ndarray | None]:
         check_choice("standardize", self.standardize, (True, False))
@@ -160,7 +166,7 @@ class TunedEstimator(WeightingEstimator, ABC):
         plan = self._plan(X, y, **data)
         our_choice = any(getattr(self, name) is None and len(values) > 1 for name, values in plan.study.grid.items())
         with computing_in(plan.study.dtype):
-            evaluator = plan.study.evaluator(Hardware.one_device())
+            evaluator = plan.study.evaluator(Hardware.for_fit(plan.study.streams))
             return self._adopt(
                 self._search(evaluator, our_choice if self.average == "auto" else bool(self.average)), plan
             )
@@ -168,7 +174,14 @@ class TunedEstimator(WeightingEstimator, ABC):
     def _adopt(self, model: Any, plan: Plan) -> Self:
         attributes, params = self._attributes(model, plan), as_params(model.settings)
         members = [(float(share), setting) for share, setting in zip(model.shares, params, strict=True) if share]
-        attributes |= {"_study": plan.study, "best_params_": params[0], "members_": members, "n_failed_": 0}
+        # The study holds a copy of the data, which only scores that are still to come need.
+        attributes |= {"_study": plan.study if model.scores is None else None}
+        attributes |= {
+            "path_": "low-rank" if plan.study.streams else "exact",
+            "best_params_": params[0],
+            "members_": members,
+            "n_failed_": 0,
+        }
         if model.scores is not None:
             attributes |= {
                 "cv_results_": cv_results(model.scores, attributes["_score_unit"]),

@@ -120,6 +120,7 @@ class DITL(_LearntWeights):
         procedure: str = "default",
         solver: str = "auto",
         cv: Any = 5,
+        n_centers: int | str | None = None,
         standardize: bool = True,
         average: bool | str = "auto",
         dtype: DTypeLike | None = None,
@@ -133,6 +134,7 @@ class DITL(_LearntWeights):
         self.procedure = procedure
         self.solver = solver
         self.cv = cv
+        self.n_centers = n_centers
         self.standardize = standardize
         self.average = average
         self.dtype = dtype
@@ -160,6 +162,7 @@ class KLITL(_LearntWeights):
         procedure: str = "default",
         solver: str = "auto",
         cv: Any = 5,
+        n_centers: int | str | None = None,
         standardize: bool = True,
         average: bool | str = "auto",
         dtype: DTypeLike | None = None,
@@ -172,6 +175,7 @@ class KLITL(_LearntWeights):
         self.procedure = procedure
         self.solver = solver
         self.cv = cv
+        self.n_centers = n_centers
         self.standardize = standardize
         self.average = average
         self.dtype = dtype

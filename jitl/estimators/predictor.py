@@ -16,7 +16,7 @@ from jitl.search.selection import Model
 from jitl.search.task import Task
 
 # Rows go through in blocks of these sizes alone, which bounds both memory and compilations.
-_SMALL_BLOCK, _LARGE_BLOCK = 16, 256
+_BLOCKS = (16, 256, 1024)
 
 
 class Predictor(NamedTuple):
@@ -28,15 +28,15 @@ class Predictor(NamedTuple):
     centre: float
 
     @classmethod
-    def of(cls, model: Model, task: Task, scaling: Scaling) -> "Predictor":
+    def of(cls, model: Model, scaling: Scaling) -> "Predictor":
         merged = merge_by_width(model.settings["sigma"], model.shares, model.fitted.duals)
-        return cls.of_duals(task, scaling, *merged, model.fitted.centre)
+        return cls.of_duals(model.fitted.task, scaling, *merged, model.fitted.centre)
 
     @classmethod
     def of_duals(
         cls, task: Task, scaling: Scaling, sigmas: np.ndarray, duals: np.ndarray, centre: float
     ) -> "Predictor":
-        source, target = task.source.padded().X, task.target.padded().X
+        source, target = (rows.padded().X for rows in task.bumps())
         duals = duals * np.repeat([1, task.within_domain], [len(source), len(target)])
         source, target, sigmas, duals = (array.astype(task.dtype) for array in (source, target, sigmas, duals))
         return cls(scaling, source, target, sigmas, duals, centre)
@@ -53,7 +53,7 @@ def in_blocks(
     function: Callable[..., Array], X: np.ndarray, arrays: tuple, scaling: Scaling | None = None
 ) -> np.ndarray:
     """`function(scaled rows, *arrays)` for any number of rows, computed in the dtype of the arrays."""
-    size = _SMALL_BLOCK if len(X) <= 2 * _SMALL_BLOCK else _LARGE_BLOCK
+    size = _BLOCKS[(len(X) > 2 * _BLOCKS[0]) + (len(X) > 16 * _BLOCKS[2])]
     dtype, results = jax.tree.leaves(arrays)[0].dtype, []
     # Far beyond the data the kernel is 0 anyway, and the clip keeps squares from overflowing.
     farthest = np.finfo(dtype).max ** 0.45

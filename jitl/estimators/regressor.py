@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from jitl.estimators.base import Plan, TunedEstimator, checked_dtype
+from jitl.estimators.base import LOW_RANK, Plan, TunedEstimator, checked_centres, checked_dtype
 from jitl.estimators.grids import complete_grid
 from jitl.estimators.inputs import parse
 from jitl.estimators.predictor import Predictor
@@ -23,6 +23,7 @@ from jitl.search.tuning import tune
 class KernelRegressor(RegressorMixin, TunedEstimator):
     """Subclasses name their hyperparameters and their weighting."""
 
+    n_centers: int | str | None
     _predictor: Predictor
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -36,14 +37,31 @@ class KernelRegressor(RegressorMixin, TunedEstimator):
         if len(source.y) + len(target.y) == 1:
             raise ValueError("X has only 1 sample, and cross-validation needs at least 2.")
         scaling, splits = Scaling.of(samples, self.standardize), target_splits(self.cv, target, groups)
-        task = Task(scaling.domain(source), scaling.domain(target), splits, self.standardize, checked_dtype(self.dtype))
+        n_centres = checked_centres(self.n_centers, len(source.y), len(target.y))
+        task = Task(
+            scaling.domain(source),
+            scaling.domain(target),
+            splits,
+            self.standardize,
+            checked_dtype(self.dtype),
+            n_centres=n_centres,
+        )
         study = self._study_of(task, given)
         options = {
             "procedure": "paper" if study.raw_weights else "default",
             "solver": study.solver,
             "relative grids": sorted(study.relative),
+            **({LOW_RANK: n_centres} if n_centres else {}),
         }
-        return Plan(study, scaling, columns, splits, {"source data": source, "target data": target}, options)
+        return Plan(
+            study,
+            scaling,
+            columns,
+            splits,
+            {"source data": source, "target data": target},
+            options,
+            may_be_exact=self.n_centers is None,
+        )
 
     def _study_of(self, task: Task, given: dict[str, np.ndarray | None]) -> Study:
         return Study(task, complete_grid(given, task, paper=False))
@@ -61,14 +79,14 @@ class KernelRegressor(RegressorMixin, TunedEstimator):
         return fit_best(evaluator, scores)
 
     def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
-        task, fitted = plan.study.task, {"weights_": model.fitted.weights, "alpha_": model.fitted.alpha}
+        task, _, _, weights, alpha, _ = model.fitted
+        rows = np.arange(len(task.source.y)) if task.centres is None else task.centres[0]
         return {
-            "_predictor": Predictor.of(model, task, plan.scaling),
+            "_predictor": Predictor.of(model, plan.scaling),
             "_score_unit": plan.scaling.label_unit,
+            "weights_": weights[0, : len(task.source.y)].astype(np.float64),
+            "center_indices_": rows,
+            "n_centers_": None if task.centres is None else sum(map(len, task.centres)),
+            **({} if alpha is None else {"alpha_": alpha[0, : len(rows)].astype(np.float64)}),
             **({} if model.weight_setting is None else {"weight_params_": as_params(model.weight_setting)[0]}),
-            **{
-                name: values[0, : len(task.source.y)].astype(np.float64)
-                for name, values in fitted.items()
-                if values is not None
-            },
         }

@@ -24,6 +24,9 @@ class WeightedKernelRidge(KernelRegressor):
         What a source row of weight 1 counts for beside a target row. 0 ignores the source.
     cv
         A fold count, a scikit-learn splitter or a list of (train, test) indices, over the labelled target rows.
+    n_centers
+        How many rows of each domain carry a bump, on the low-rank path. None takes that path past 3,200 rows, and
+        "exact" never does.
     standardize
         Scale the features, and centre and scale the labels. Hyperparameters are then in those units.
     average
@@ -40,6 +43,10 @@ class WeightedKernelRidge(KernelRegressor):
         The (share, setting) pairs whose predictions are averaged.
     weights_
         One weight per source row, before `source_strength`.
+    path_, n_centers_
+        "exact" and None, or "low-rank" and the count of centres in both domains.
+    center_indices_
+        The source rows that carry a bump.
     cv_results_
         scikit-learn's table of the scored settings, with a `status` column. Scores are negative mean squared errors.
     n_failed_
@@ -55,6 +62,7 @@ class WeightedKernelRidge(KernelRegressor):
         ridge: Hyperparameter = None,
         source_strength: Hyperparameter = None,
         cv: Any = 5,
+        n_centers: int | str | None = None,
         standardize: bool = True,
         average: bool | str = "auto",
         dtype: DTypeLike | None = None,
@@ -63,6 +71,7 @@ class WeightedKernelRidge(KernelRegressor):
         self.ridge = ridge
         self.source_strength = source_strength
         self.cv = cv
+        self.n_centers = n_centers
         self.standardize = standardize
         self.average = average
         self.dtype = dtype

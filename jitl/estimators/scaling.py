@@ -11,12 +11,18 @@ import numpy as np
 from jitl.estimators.inputs import Samples
 from jitl.search.task import Domain
 
+# Larger tables are summarised a column at a time, which spares several copies of them.
+_MOST_AT_ONCE = 2**21
+
 
 def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weighted mean and standard deviation along the first axis. What varies only by rounding has deviation 0.
 
     Values far outside the bulk are pulled in first, so that one stray -9999 cannot flatten a feature.
     """
+    if values.ndim == 2 and values.size > _MOST_AT_ONCE:
+        means, deviations = zip(*(moments(column, weights) for column in values.T), strict=True)
+        return np.array(means), np.array(deviations)
     values, weights = values[weights > 0], weights[weights > 0]
     if not len(values):
         return np.zeros(values.shape[1:]), np.zeros(values.shape[1:])
@@ -70,7 +76,9 @@ class Scaling(NamedTuple):
         return cls(offset, np.where(spread > 0, spread, np.inf), label_offset, label_unit)
 
     def features(self, X: np.ndarray) -> np.ndarray:
-        return ((X - self.feature_offset) / self.feature_unit).clip(-self.feature_limit, self.feature_limit)
+        scaled = X - self.feature_offset
+        scaled /= self.feature_unit
+        return scaled.clip(-self.feature_limit, self.feature_limit, out=scaled)
 
     def domain(self, rows: Domain) -> Domain:
         return Domain(self.features(rows.X), (rows.y - self.label_offset) / self.label_unit, rows.weights.copy())

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from jitl.estimators.base import Plan, TunedEstimator
+from jitl.estimators.base import LOW_RANK, Plan, TunedEstimator
 from jitl.search.checkpoint import Checkpoint
 from jitl.search.exhaustive import score_grid
-from jitl.search.hardware import Hardware, computing_in, default_device
-from jitl.search.processes import same_on_all_processes
+from jitl.search.hardware import Hardware, computing_in
+from jitl.search.processes import on_first_process, same_on_all_processes
 from jitl.search.settings import as_params
 
 
@@ -84,9 +84,15 @@ def sweep(
         )
     with computing_in(plan.study.dtype):
         hardware = Hardware.all_devices(None if max_memory is None else int(max_memory))
+        if checkpoint is not None and plan.study.streams and plan.may_be_exact:
+            # A sweep that began on the exact path stays on it.
+            exact = {name: value for name, value in identity.items() if name != LOW_RANK}
+            if on_first_process(lambda: [np.array(Checkpoint(checkpoint, exact).has_begun())])[0]:
+                plan, identity = plan._replace(study=plan.study.exact()), exact
         saved = None if checkpoint is None else Checkpoint(checkpoint, identity)
         scores = score_grid(plan.study.evaluator(hardware), saved, progress)
-        model = estimator._fit_best(plan.study.evaluator(replace(hardware, devices=(default_device(),))), scores)
+        local = replace(hardware, devices=Hardware.for_fit(plan.study.streams).devices)
+        model = estimator._fit_best(plan.study.evaluator(local), scores)
         best_params = as_params(model.settings)[0]
         best = template.set_params(**best_params)._adopt(model, plan)
     return SweepResult(best.cv_results_, best_params, best, best.n_failed_)

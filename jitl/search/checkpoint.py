@@ -40,6 +40,14 @@ class Checkpoint:
                 ) from error
         return errors, status
 
+    def has_begun(self) -> bool:
+        """Whether the folder belongs to this very sweep."""
+        try:
+            self._check()
+        except (ValueError, OSError):
+            return False
+        return True
+
     def save(self, indices: np.ndarray, errors: np.ndarray, status: np.ndarray) -> tuple[()]:
         name = f"chunk-{indices[0]:09d}.npz"
         self._write(name, lambda file: np.savez(file, indices=indices, errors=errors, status=status))

@@ -1,19 +1,21 @@
 """Cross-validates and fits any table of settings, for one method on one task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from jitl.core import Status
+from jitl.search.exact_ridge import ExactRidge
 from jitl.search.hardware import Hardware
-from jitl.search.ridge import fit_rows, residuals_with_fold_weights, residuals_with_shared_weights
+from jitl.search.low_rank_ridge import LowRankRidge
+from jitl.search.ridge import Ridge
+from jitl.search.sampling import sample_and_whole
 from jitl.search.scores import Scores
 from jitl.search.settings import Settings, distinct, product
 from jitl.search.task import Task
-from jitl.search.weight_programs import Weights
-from jitl.search.weighting import Weighting
+from jitl.search.weighting import Weighting, Weights
 from jitl.search.workspace import Workspace
 
 
@@ -31,6 +33,13 @@ class Study:
     @property
     def dtype(self) -> np.dtype:
         return self.task.dtype
+
+    @property
+    def streams(self) -> bool:
+        return self.task.n_centres is not None
+
+    def exact(self) -> "Study":
+        return replace(self, task=replace(self.task, n_centres=None))
 
     def evaluator(self, hardware: Hardware) -> "Evaluator":
         return Evaluator(self, hardware)
@@ -55,20 +64,29 @@ def score_residuals(
 
 
 class Fitted(NamedTuple):
-    """Models on the padded rows. Every array has a leading axis of settings."""
+    """Models of a task. Every array is padded, and has a leading axis of settings."""
 
-    duals: np.ndarray  # (N + M,)
+    task: Task
+    duals: np.ndarray  # at the source's centres, then the target's
     centre: float
     weights: np.ndarray  # (N,)
-    alpha: np.ndarray | None  # (N,)
+    alpha: np.ndarray | None  # at the source's centres
     status: np.ndarray
 
 
+def _ridge_on(task: Task, hardware: Hardware) -> Ridge:
+    return (ExactRidge if task.centres is None else LowRankRidge)(Workspace(task, hardware))
+
+
 class Evaluator:
+    """Scores come from `space`, which holds a sample of a large task. Final fits use every row."""
+
     def __init__(self, study: Study, hardware: Hardware) -> None:
-        self.study, self.space = study, Workspace(study.task, hardware)
-        self.weighting = study.weighting(self.space, study.solver, study.raw_weights) if study.weighting else None
-        self.grid, self.n_scores = study.grid, len(study.task.splits)
+        sample, whole = sample_and_whole(study.task)
+        self.study, self.ridge, self.is_sampled = study, _ridge_on(sample, hardware), sample is not whole
+        self.space, self._whole = self.ridge.space, _ridge_on(whole, hardware) if self.is_sampled else self.ridge
+        self.weighting = study.weighting(self.ridge, study.solver, study.raw_weights) if study.weighting else None
+        self.grid, self.n_scores = study.grid, len(sample.splits)
         self.shared_first = tuple(
             dict.fromkeys([*(self.weighting.parameters if self.weighting else ()), "sigma", "ridge"])
         )
@@ -101,37 +119,40 @@ class Evaluator:
         if borrows.any() and self.weighting and source_weights is None:
             keys, key = distinct(settings[borrows], self.weighting.parameters)
             fitted = self.weighting.fit(keys, space.folds.train_weights > 0)
-            residuals[borrows] = residuals_with_fold_weights(space, settings[borrows], fitted.weights, key)
+            residuals[borrows] = self.ridge.separate_folds(settings[borrows], fitted.weights, key)
             status[borrows] = fitted.status.max(axis=1)[key]
         elif borrows.any():
             weights = space.source_weights if source_weights is None else source_weights
-            residuals[borrows] = residuals_with_shared_weights(space, settings[borrows], weights)
+            residuals[borrows] = self.ridge.shared_folds(settings[borrows], weights)
         return score_residuals(space, settings, residuals, status)
 
     def fit(self, settings: Settings, weights: Weights | None = None) -> Fitted:
         """Fit each setting on all rows, under the given `weights` of one setting and fold if there are any."""
-        space, key = self.space, np.zeros(len(settings), int)
+        space, keys, key = self._whole.space, settings[:1], np.zeros(len(settings), int)
         if weights is None and self.weighting:
             keys, key = distinct(settings, self.weighting.parameters)
-            weights = self.weighting.fit(keys, space.target_weights[None] > 0)
+            weights = self.weighting.fit(keys, self.space.target_weights[None] > 0)
+        if weights and self.weighting and self.is_sampled:
+            weights = Weights(
+                *self.weighting.at_rows(space, keys, weights.alpha, space.source_weights > 0), *weights[2:]
+            )
+        source_weights = space.source_weights[None] if weights is None else weights.weights[:, 0]
+        centre = space.task.whole().folds().centre[0]
+        duals = self._whole.fit(settings, source_weights, key, centre)
+        status = np.where(np.isfinite(duals).all(axis=1), Status.CONVERGED, Status.NOT_FINITE)
         if weights is None:
-            alpha, source_weights, status = None, space.source_weights[None][key], np.zeros(len(settings), int)
-        else:
-            alpha, source_weights, _, status = (field[key, 0] for field in weights)
-        row_weights = np.hstack(
-            [settings["source_strength"][:, None] * source_weights, np.tile(space.target_weights, (len(settings), 1))]
-        )
-        centre = self.study.task.whole().folds().centre[0]
-        duals, _ = fit_rows(space, settings, row_weights, centre)
-        status = np.maximum(status, np.where(np.isfinite(duals).all(axis=1), Status.CONVERGED, Status.NOT_FINITE))
-        return Fitted(duals, centre, source_weights, alpha, status)
+            return Fitted(
+                space.task, duals, centre, np.broadcast_to(source_weights, (len(key), space.n_source)), None, status
+            )
+        status = np.maximum(status, weights.status[key, 0])
+        return Fitted(space.task, duals, centre, source_weights[key], weights.alpha[key, 0], status)
 
     @cached_property
-    def target_space(self) -> Workspace:
-        return Workspace(self.study.task.without_source(), self.space.hardware) if self.space.n_source else self.space
+    def _target_ridge(self) -> Ridge:
+        if not self.space.n_source:
+            return self.ridge
+        return _ridge_on(sample_and_whole(self.space.task.without_source())[0], self.space.hardware)
 
     def _target_only(self, settings: Settings) -> np.ndarray:
         models, model = distinct(settings, ["sigma", "ridge"])
-        return residuals_with_shared_weights(self.target_space, product({"source_strength": 1}, models), np.zeros(0))[
-            model
-        ]
+        return self._target_ridge.shared_folds(product({"source_strength": 1}, models), np.zeros(0))[model]

@@ -41,11 +41,11 @@ class Hardware:
         return cls((default_device(),), _memory_of(default_device()))
 
     @classmethod
-    def for_streaming(cls) -> "Hardware":
-        """This process's devices, or the one that `jax.default_device` names."""
-        device = default_device()
-        chosen = isinstance(jax.config.jax_default_device, jax.Device)
-        return cls((device,) if chosen else tuple(jax.local_devices(backend=device.platform)), _memory_of(device))
+    def for_fit(cls, streams: bool) -> "Hardware":
+        """Streamed rows are shared among this process's devices, unless `jax.default_device` names one."""
+        if not streams or isinstance(jax.config.jax_default_device, jax.Device):
+            return cls.one_device()
+        return cls(tuple(jax.local_devices(backend=default_device().platform)), _memory_of(default_device()))
 
     @classmethod
     def all_devices(cls, max_memory: int | None) -> "Hardware":

@@ -24,7 +24,7 @@ def _source_kernel(evaluator: Evaluator) -> Settings:
     if len(kernels) == 1 or len(task.source.y) == 1:
         return kernels[:1]
     splits = list(KFold(min(_SOURCE_PARTS, len(task.source.y))).split(task.source.y))
-    source_task = replace(task.without_source(), target=task.source, splits=splits, centred=False)
+    source_task = replace(task, target=task.source, splits=splits, centred=False).without_source()
     return Evaluator(Study(source_task, {}), evaluator.space.hardware).score(kernels).best()
 
 
@@ -34,9 +34,7 @@ def choose_ditl_weights(evaluator: Evaluator, weighting: Weighting) -> Settings:
     if len(settings) == 1:
         return settings
     fitted = weighting.fit(settings, space.folds.train_weights > 0)
-    residuals = np.take_along_axis(
-        space.stacked.y[space.n_source :] - fitted.target_fit, space.folds.left_out[None], axis=2
-    )
+    residuals = np.take_along_axis(space.task.target.padded().y - fitted.target_fit, space.folds.left_out[None], axis=2)
     return score_residuals(space, settings, residuals, fitted.status.max(axis=1)).scores.best()
 
 

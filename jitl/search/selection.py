@@ -1,21 +1,27 @@
 """From held-out scores to a fitted model."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jitl.core import Status
 from jitl.search.evaluator import Evaluator, Fitted, HeldOut
-from jitl.search.ridge import evidence
+from jitl.search.exact_ridge import evidence
+from jitl.search.sampling import thinned
 from jitl.search.scores import Scores, no_usable_setting, win_shares
 from jitl.search.settings import Settings, distinct
-from jitl.search.weight_programs import Weights
+from jitl.search.weighting import Weights
+from jitl.search.workspace import Workspace
 
 # Spreading the votes more than the bootstrap does lowered the worst errors.
 _CONCENTRATION = 1 / 3
 # Added to the deviance for each degree of freedom.
 _COST_PER_DEGREE = 0.3
 _MOST_MEMBERS = 16
+# Where each member with its own weights costs a pass over more rows than the whole search read.
+_MOST_STREAMED_MEMBERS = 6
+_MOST_EVIDENCE_ROWS = 1024
 
 
 class Model(NamedTuple):
@@ -34,8 +40,9 @@ def implausibility(evaluator: Evaluator, settings: Settings) -> np.ndarray:
     A few held-out rows seldom expose a model that is too flexible, but the marginal likelihood does.
     """
     kernels, kernel = distinct(settings, ["sigma", "ridge"])
-    deviance, degrees_of_freedom = evidence(evaluator.target_space, kernels)
-    cost = np.asarray(deviance + _COST_PER_DEGREE * degrees_of_freedom, float) / len(evaluator.study.task.target.y)
+    target, _ = thinned(replace(evaluator.space.task.without_source().whole(), n_centres=None), _MOST_EVIDENCE_ROWS)
+    deviance, degrees_of_freedom = evidence(Workspace(target, evaluator.space.hardware), kernels)
+    cost = np.asarray(deviance + _COST_PER_DEGREE * degrees_of_freedom, float) / len(target.target.y)
     cost = np.nan_to_num(cost, nan=np.inf).clip(max=1e6)
     return np.exp(np.minimum(cost - cost.min(), 100))[kernel]
 
@@ -62,12 +69,13 @@ def fit_best(
     """Fit the best setting, or average those with the most `votes`. One that fails here is marked and left out."""
     errors, status = scores.errors.copy(), scores.status.copy()
     scores = Scores(scores.settings, errors, status)
+    most = _MOST_STREAMED_MEMBERS if evaluator.is_sampled and evaluator.weighting else _MOST_MEMBERS
     while True:
         best = scores.ranking()[:1]
         shares = np.zeros(len(status)) if votes is None else np.where(status == Status.CONVERGED, votes, 0)
         if not shares.any():
             shares[best] = 1
-        popular = np.argsort(-shares, kind="stable")[: min(_MOST_MEMBERS, np.count_nonzero(shares))]
+        popular = np.argsort(-shares, kind="stable")[: min(most, np.count_nonzero(shares))]
         members = np.concatenate([best, popular[popular != best]])
         fitted = evaluator.fit(scores.settings[members], weights)
         if not fitted.status.any():

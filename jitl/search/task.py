@@ -60,20 +60,27 @@ class Task:
     centred: bool
     dtype: np.dtype
     within_domain: float = 1.0  # a factor on the kernel between two rows of one domain
+    n_centres: int | None = None  # in each domain, for the low-rank path
+    centres: tuple[np.ndarray, np.ndarray] | None = None  # their rows, once chosen
+    multiplicity: tuple[float, float] = (1.0, 1.0)  # how many rows each row stands for, in a sample
+
+    def bumps(self) -> tuple[Domain, Domain]:
+        """The source and target rows that carry a bump: all of them, on the exact path."""
+        if self.centres is None:
+            return self.source, self.target
+        return self.source.rows(self.centres[0]), self.target.rows(self.centres[1])
 
     def without_source(self) -> "Task":
-        return replace(self, source=self.source.rows(slice(0)))
+        """It is exact where every target row would be a centre, which gives the same answers sooner."""
+        few = self.n_centres is None or len(self.target.y) <= self.n_centres
+        return replace(self, source=self.source.rows(slice(0)), n_centres=None if few else self.n_centres, centres=None)
 
     def whole(self) -> "Task":
         """The task whose single fold trains on every row."""
         return replace(self, splits=[(np.arange(len(self.target.y)), np.arange(0))])
 
-    def stacked(self) -> Domain:
-        """The padded source rows, then the padded target rows."""
-        return Domain(*map(np.concatenate, zip(self.source.padded(), self.target.padded(), strict=True)))
-
     def folds(self) -> Folds:
-        _, y, weights = self.target.padded()
+        y, weights = (pad(values, padded_size(len(values))) for values in self.target[1:])
         train, test = np.zeros((2, len(self.splits), len(y)))
         for fold, (train_rows, test_rows) in enumerate(self.splits):
             train[fold, train_rows], test[fold, test_rows] = weights[train_rows], weights[test_rows]

@@ -1,32 +1,28 @@
-"""The compiled programs that fit source weights in every fold. Each takes a batch that shares eta and label_scale."""
+"""The compiled programs that solve for alpha in every fold. B source rows carry a bump."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jitl.core import NonNegativeRidge, ditl_problem, klitl_problem, solve
-from jitl.core.kernels import gaussian
 from jitl.core.precision import epsilon, safe_divide
-from jitl.core.weighting import joint_distances, scale_to_mean_one
+from jitl.core.weighting import joint_distances
 from jitl.search.batching import map_live
 from jitl.search.task import Leaf
 from jitl.search.workspace import Rows
 
 
-class Weights(NamedTuple):
-    """The weight functions of some settings, each field with leading (setting, fold) axes."""
+class Alphas(NamedTuple):
+    """Each field has leading (setting, fold) axes."""
 
-    alpha: Leaf  # (N,)
-    weights: Leaf  # (N,)
+    alpha: Leaf  # (B,)
     target_fit: Leaf  # (M,): DITL's step 2 prediction, or KLITL's log weight, at every target row
     status: Leaf
 
 
 class FoldMasks(NamedTuple):
-    source: Leaf  # (folds, N)
     target: Leaf  # (folds, M)
     live: Leaf  # (folds,): False for padding
 
@@ -36,16 +32,12 @@ class DITLItems(NamedTuple):
     label_scale: Leaf
     sigma: Leaf
     gamma: Leaf
-    source_dual: Leaf  # (N,)
+    source_dual: Leaf  # (B,)
 
 
 def _joint(rows: Rows, which: slice | Array, label_scale: Array) -> Array:
     n = len(rows.source_weights)
     return joint_distances(rows.distances[which, :n], rows.y[which], rows.y[:n], label_scale)
-
-
-def _source_kernel(rows: Rows, eta: Array, label_scale: Array) -> Array:
-    return gaussian(_joint(rows, slice(len(rows.source_weights)), label_scale), eta)
 
 
 def _ditl_problem(rows: Rows, which: slice | Array, item: DITLItems) -> NonNegativeRidge:
@@ -58,16 +50,15 @@ def _over_folds(fit: Callable[[Any], Any], folds: Any, live: Array, at_once: int
     return lax.map(fit, folds, batch_size=at_once) if at_once > 1 else map_live(fit, folds, live, vectorise=False)
 
 
-def ditl_weights(
+def ditl_alphas(
     shared: tuple[Rows, FoldMasks],
     batch: DITLItems,
     live: Array,
     *,
     solver: str,
-    raw: bool,
     folds_at_once: int,
     vectorise: bool,
-) -> Weights:
+) -> Alphas:
     rows, folds = shared
 
     def fit(item: DITLItems) -> tuple[Array, Array, Array]:
@@ -75,11 +66,7 @@ def ditl_weights(
         solved = _over_folds(lambda mask: solve(problem.on_rows(mask), solver), folds.target, folds.live, folds_at_once)
         return solved.solution, solved.solution @ problem.A.T, solved.status
 
-    alpha, target_fit, status = map_live(fit, batch, live, vectorise)
-    weights = alpha @ _source_kernel(rows, batch.eta[0], batch.label_scale[0]) * rows.source_weights
-    if not raw:
-        alpha, weights = scale_to_mean_one(alpha, weights, rows.source_weights)
-    return Weights(alpha, weights, target_fit, status)
+    return Alphas(*map_live(fit, batch, live, vectorise))
 
 
 def ditl_gamma_unit(shared: tuple[Rows, Array], batch: DITLItems, live: Array) -> Array:
@@ -95,15 +82,12 @@ def ditl_gamma_unit(shared: tuple[Rows, Array], batch: DITLItems, live: Array) -
     return map_live(unit, batch, live, vectorise=False)
 
 
-def klitl_weights(
-    shared: tuple[Rows, FoldMasks], batch: tuple[Array, Array], live: Array, *, solver: str, folds_at_once: int
-) -> Weights:
-    """For a batch of one (eta, label_scale)."""
-    rows, (sources, train, live_folds) = shared
-    eta, label_scale = batch[0][0], batch[1][0]
-    kernel = _source_kernel(rows, eta, label_scale)
-    joint = _joint(rows, slice(len(kernel), None), label_scale)
-    bump_means = sources * (sources.astype(kernel.dtype) @ kernel) / sources.sum(axis=1, keepdims=True)
+def klitl_alphas(
+    shared: tuple[Rows, FoldMasks], batch: tuple[Array, Array, Array], live: Array, *, solver: str, folds_at_once: int
+) -> Alphas:
+    """For a batch of one: eta, label_scale, and the bumps' means over each fold's source rows (folds, B)."""
+    (rows, folds), (eta, label_scale, bump_means) = shared, (field[0] for field in batch)
+    joint = _joint(rows, slice(len(rows.source_weights), None), label_scale)
 
     def fit(fold: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         means, mask = fold
@@ -111,5 +95,5 @@ def klitl_weights(
         solved = solve(problem.on_rows(mask), solver)
         return safe_divide(solved.solution, means), jnp.log(problem.L @ solved.solution) + row_logs, solved.status
 
-    alpha, target_fit, status = _over_folds(fit, (bump_means, train), live_folds, folds_at_once)
-    return jax.tree.map(lambda field: field[None], Weights(alpha, sources * (alpha @ kernel), target_fit, status))
+    solved = _over_folds(fit, (bump_means, folds.target), folds.live, folds_at_once)
+    return Alphas(*(field[None] for field in solved))

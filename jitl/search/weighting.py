@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from jitl.core.weighting import scale_to_mean_one
 from jitl.search import weight_programs as programs
 from jitl.search.batching import rows_of
-from jitl.search.ridge import fit_rows
+from jitl.search.ridge import Ridge
 from jitl.search.settings import Settings, distinct
-from jitl.search.task import pad
-from jitl.search.weight_programs import FoldMasks, Weights
+from jitl.search.streaming import GaussianBasis
+from jitl.search.task import pad, shares_of
+from jitl.search.weight_programs import Alphas, FoldMasks
 from jitl.search.workspace import Workspace
 
 # How many source rows stand in for the target when gamma's unit is taken.
@@ -19,15 +21,33 @@ _PROBE_ROWS = 64
 _SOURCE_MODELS_KEPT = 512
 
 
+class Weights(NamedTuple):
+    """The weight functions of some settings, each field with leading (setting, fold) axes. See `Alphas`."""
+
+    alpha: np.ndarray
+    weights: np.ndarray  # (N,)
+    target_fit: np.ndarray
+    status: np.ndarray
+
+
+def _bumps(space: Workspace, eta: float, label_scale: float) -> tuple[GaussianBasis, np.ndarray]:
+    """The weight function's basis, and the source rows in its space."""
+    centres, rows = space.task.bumps()[0].padded(), space.task.source
+    centres_in_z = np.c_[centres.X, label_scale * centres.y]
+    return GaussianBasis(centres_in_z, centres_in_z[:0], np.array(eta)), np.c_[rows.X, label_scale * rows.y]
+
+
 class Weighting(ABC):
     """Fits source weights to some of the target rows. A subclass is all that a new method needs from the search."""
 
     #: The hyperparameters that the weights depend on, those whose work is most widely shared first.
     parameters: ClassVar[tuple[str, ...]]
+    #: Whether the problem itself asks for weights that average 1.
+    normalised: ClassVar[bool] = False
 
-    def __init__(self, space: Workspace, solver: str, raw: bool) -> None:
+    def __init__(self, ridge: Ridge, solver: str, raw: bool) -> None:
         """`raw` asks for the weights as solved, rather than scaled to mean 1."""
-        self.space, self.solver, self.raw = space, solver, raw
+        self.ridge, self.space, self.solver, self.raw = ridge, ridge.space, solver, raw and not self.normalised
 
     def fit(self, settings: Settings, train: np.ndarray, sources: np.ndarray | None = None) -> Weights:
         """Weights for each setting and each row of the mask `train` (folds, M).
@@ -35,19 +55,31 @@ class Weighting(ABC):
         `sources` (folds, N) restricts each fold to some of the source rows, for the methods that allow it.
         """
         space = self.space
+        sources = space.source_weights[None] > 0 if sources is None else sources
         # Padding to the task's fold count lets the final fit reuse the search's program.
         size = max(len(train), len(space.task.splits))
-        masks = FoldMasks(
-            np.resize(space.source_weights > 0 if sources is None else sources, (size, space.n_source)),
-            np.resize(train, (size, space.n_target)),
-            np.arange(size) < len(train),
-        )
+        masks = FoldMasks(np.resize(train, (size, space.n_target)), np.arange(size) < len(train))
         # On CPU, vectorised folds all wait for the slowest, which makes them slower than a sequence.
-        at_once = min(size, space.width(4 * space.n_target * space.n_rows, 1, size))
-        return Weights(*(field[:, : len(train)] for field in self._run(settings, masks, at_once)))
+        at_once = min(size, space.width(4 * space.n_target * (space.n_bumps + space.n_target), 1, size))
+        alpha, *rest = (field[:, : len(train)] for field in self._solve(settings, masks, sources, at_once))
+        return Weights(*self.at_rows(space, settings, alpha, sources), *rest)
+
+    def at_rows(
+        self, space: Workspace, settings: Settings, alpha: np.ndarray, sources: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Alpha (settings, folds, B), rescaled, and its weights at the rows of any workspace with these centres."""
+        weights = np.zeros((*alpha.shape[:2], space.n_source), alpha.dtype)
+        widths, width = distinct(settings, ["eta", "label_scale"])
+        for index, (eta, label_scale) in enumerate(widths.tolist()):
+            values = space.stream.expand(*_bumps(space, eta, label_scale), np.concatenate(alpha[width == index]))
+            weights[width == index, :, : values.shape[1]] = values.reshape(-1, alpha.shape[1], values.shape[1])
+        # A failed solve has its status already.
+        with np.errstate(invalid="ignore", over="ignore"):
+            weights *= sources
+            return (alpha, weights) if self.raw else scale_to_mean_one(alpha, weights, sources)
 
     @abstractmethod
-    def _run(self, settings: Settings, masks: FoldMasks, folds_at_once: int) -> Weights:
+    def _solve(self, settings: Settings, masks: FoldMasks, sources: np.ndarray, folds_at_once: int) -> Alphas:
         """Run the method's compiled program."""
 
     def unit(self, name: str, settings: Settings) -> np.ndarray:
@@ -58,22 +90,20 @@ class Weighting(ABC):
 class DITLWeighting(Weighting):
     parameters = ("sigma", "ridge", "label_scale", "eta", "gamma")
 
-    def __init__(self, space: Workspace, solver: str, raw: bool) -> None:
-        super().__init__(space, solver, raw)
+    def __init__(self, ridge: Ridge, solver: str, raw: bool) -> None:
+        super().__init__(ridge, solver, raw)
         self._source_duals: dict[tuple[float, float], np.ndarray] = {}
 
-    def _run(self, settings: Settings, masks: FoldMasks, folds_at_once: int) -> Weights:
+    def _solve(self, settings: Settings, masks: FoldMasks, sources: np.ndarray, folds_at_once: int) -> Alphas:
         space = self.space
-        _, groups = distinct(settings, ["label_scale", "eta"])
-        size = 4 * (folds_at_once * space.n_target + len(masks.live)) * space.n_rows
+        size = 4 * (folds_at_once * space.n_target + len(masks.live)) * (space.n_bumps + space.n_target)
         return space.map(
-            programs.ditl_weights,
+            programs.ditl_alphas,
             masks,
             self._items(settings),
-            groups,
-            space.width(size, 32, np.bincount(groups).max()),
+            np.zeros(len(settings)),
+            space.width(size, 32, len(settings)),
             solver=self.solver,
-            raw=self.raw,
             folds_at_once=folds_at_once,
             vectorise=not space.hardware.is_cpu,
         )
@@ -83,7 +113,7 @@ class DITLWeighting(Weighting):
         if name != "gamma":
             return super().unit(name, settings)
         keys, key = distinct(settings, self.parameters)
-        probes = np.linspace(0, len(self.space.task.source.y) - 1, _PROBE_ROWS).astype(int)
+        probes = np.linspace(0, len(self.space.task.bumps()[0].y) - 1, _PROBE_ROWS).astype(int)
         units = self.space.map(programs.ditl_gamma_unit, probes, self._items(keys), np.zeros(len(keys)), 32)
         return np.where(units > np.finfo(units.dtype).tiny ** 0.25, units, 1)[key]
 
@@ -95,23 +125,33 @@ class DITLWeighting(Weighting):
 
     def _source_models(self, models: Settings) -> np.ndarray:
         """Step 1's dual coefficients for each (sigma, ridge), remembered between calls."""
-        space, known = self.space, self._source_duals
+        known = self._source_duals
         missing = models[[key not in known for key in models.tolist()]]
         if len(missing):
-            duals, _ = fit_rows(space, missing, pad(space.source_weights, space.n_rows), 0.0)
-            known.update(zip(missing.tolist(), duals[:, : space.n_source], strict=True))
+            known.update(zip(missing.tolist(), self.ridge.fit_source(missing), strict=True))
         self._source_duals = dict(list(known.items())[-_SOURCE_MODELS_KEPT:])
         return np.stack([known[key] for key in models.tolist()])
 
 
 class KLITLWeighting(Weighting):
     parameters = ("label_scale", "eta")
+    normalised = True
 
-    def _run(self, settings: Settings, masks: FoldMasks, folds_at_once: int) -> Weights:
-        return self.space.map(
-            programs.klitl_weights,
+    def _solve(self, settings: Settings, masks: FoldMasks, sources: np.ndarray, folds_at_once: int) -> Alphas:
+        space, centres = self.space, self.space.task.centres
+        shares = shares_of(sources[:, : len(space.task.source.y)].astype(float))
+        # A fold has the bumps at its own source rows.
+        in_use = sources if centres is None else np.array([pad(mask[centres[0]], space.n_bumps) for mask in sources])
+        eta, label_scale = settings["eta"], settings["label_scale"]
+
+        def means(index: int) -> np.ndarray:
+            sums = space.stream.sums(*_bumps(space, eta[index], label_scale[index]), shares)
+            return np.resize(in_use * sums, (len(masks.live), space.n_bumps))
+
+        return space.map(
+            programs.klitl_alphas,
             masks,
-            lambda which: (settings["eta"][which], settings["label_scale"][which]),
+            lambda which: (eta[which], label_scale[which], np.array([means(index) for index in which])),
             np.arange(len(settings)),
             1,
             solver=self.solver,

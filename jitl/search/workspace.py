@@ -8,12 +8,15 @@ import numpy as np
 from jax import Array
 
 from jitl.core.kernels import by_domain, distances_to_domains, gaussian
-from jitl.search.batching import Batcher
+from jitl.search.centres import sample_size
 from jitl.search.hardware import Hardware
-from jitl.search.task import Leaf, Task, padded_size
+from jitl.search.streaming import LARGE_BLOCK, Stream
+from jitl.search.task import Leaf, Task, pad, padded_size
 
 # The most matrices of the full size that a program holds at once: distances, kernel, factor and working copies.
 _MATRICES_HELD = 5
+# The same on the low-rank path, for one set of weights; and the vectors that it keeps beside a row's features.
+_SUMS_HELD, _NUMBERS_PER_ROW = 12, 32
 # Beyond this many items, a batch gains nothing on an accelerator.
 _WIDEST_BATCH = 2048
 
@@ -33,30 +36,37 @@ class Rows(NamedTuple):
 
 
 class Workspace:
+    """On the low-rank path, the task must have its centres."""
+
     def __init__(self, task: Task, hardware: Hardware) -> None:
-        self.task, self.hardware = task, hardware
+        self.task, self.hardware, self.stream = task, hardware, Stream(hardware, task.dtype)
         self.n_source, self.n_target = padded_size(len(task.source.y)), padded_size(len(task.target.y))
         self.n_rows = self.n_source + self.n_target
-        rows = f"{len(task.source.y):,} source and {len(task.target.y):,} target rows"
-        remedy = "memory grows with the square of the row count, so use a sample of the rows"
-        self._spare_numbers = hardware.spare_numbers(_MATRICES_HELD * self.n_rows**2, task.dtype, rows, remedy)
-        self._batcher = Batcher(hardware, task.dtype)
-        self.stacked, self.folds = task.stacked(), task.folds()
-
-    @property
-    def source_weights(self) -> np.ndarray:
-        return self.stacked.weights[: self.n_source]
-
-    @property
-    def target_weights(self) -> np.ndarray:
-        return self.stacked.weights[self.n_source :]
+        self.n_bumps, target_bumps = (padded_size(len(rows.y)) for rows in task.bumps())
+        size, work = (
+            self.n_bumps + target_bumps,
+            f"{len(task.source.y):,} source and {len(task.target.y):,} target rows",
+        )
+        if task.centres is None:
+            needed = _MATRICES_HELD * size**2
+            remedy = "the exact path needs the square of their count, so set n_centers, or use a sample of the rows"
+        else:
+            per_row = _NUMBERS_PER_ROW + 2 * task.source.X.shape[1]
+            needed = _SUMS_HELD * size**2 + 4 * min(self.n_rows, LARGE_BLOCK) * size + per_row * self.n_rows
+            needed += _MATRICES_HELD * min(self.n_target, sample_size(size)) * self.n_bumps
+            work, remedy = f"{work} with {size:,} centres", "lower n_centers, or use a sample of the rows"
+        self._spare_numbers = hardware.spare_numbers(needed, task.dtype, work, remedy)
+        self.source_weights = pad(task.source.weights, self.n_source)
+        self.target_weights, self.folds = pad(task.target.weights, self.n_target), task.folds()
 
     @cached_property
     def rows(self) -> Rows:
-        X, y, _ = self.stacked
-        distances = distances_to_domains(*self._batcher.put((X, X[: self.n_source], X[self.n_source :])))
+        """The source's centres, then all target rows. Low-rank programs read their distances to the former alone."""
+        source, target, put = self.task.bumps()[0].padded(), self.task.target.padded(), self.stream.batcher.put
+        columns = target.X if self.task.centres is None else target.X[:0]
+        distances = distances_to_domains(*put((np.r_[source.X, target.X], source.X, columns)))
         factor = None if self.task.within_domain == 1 else np.array(self.task.within_domain)
-        return self._batcher.put(Rows(distances, y, self.source_weights, self.target_weights, factor))
+        return put(Rows(distances, np.r_[source.y, target.y], source.weights, target.weights, factor))
 
     def capacity(self, numbers_per_item: int) -> int:
         """How many items fit in a quarter of the memory that the matrices leave."""
@@ -77,4 +87,4 @@ class Workspace:
         **options: Hashable,
     ) -> Any:
         """`Batcher.map`, for a program whose shared argument is (rows, shared)."""
-        return self._batcher.map(program, (self.rows, shared), items, groups, width, **options)
+        return self.stream.batcher.map(program, (self.rows, shared), items, groups, width, **options)

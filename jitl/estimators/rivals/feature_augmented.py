@@ -16,7 +16,8 @@ class FeatureAugmentedRidge(WeightedKernelRidge):
     """Kernel ridge with one shared function and one more for each domain.
 
     Source features become (φ, φ, 0) and target features (φ, 0, φ), so the kernel is 2k within a domain and k across.
-    Parameters and attributes are those of `WeightedKernelRidge`, but `source_strength` is 1 unless you change it.
+    Parameters and attributes are those of `WeightedKernelRidge`, but `source_strength` is 1 unless you change it,
+    and there is no low-rank path.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class FeatureAugmentedRidge(WeightedKernelRidge):
             ridge=ridge,
             source_strength=source_strength,
             cv=cv,
+            n_centers="exact",
             standardize=standardize,
             average=average,
             dtype=dtype,

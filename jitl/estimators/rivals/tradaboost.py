@@ -45,7 +45,7 @@ def _refit(K: Array, solved: Array, remaining: Array, target_weights: Array, rid
 
 def _kernel_learner(space: Workspace, K: Array, centre: float, ridge: float, source_weights: np.ndarray) -> Fit:
     """The source is factored once a stage. Each round and fold then solves for the target rows alone."""
-    dtype, real = space.task.dtype, space.stacked.weights > 0
+    dtype, real = space.task.dtype, np.r_[space.source_weights, space.target_weights] > 0
     parts = _without_source(K, space.rows.y - centre, pad(source_weights, space.n_source).astype(dtype), ridge)
 
     def fit(target_weights: np.ndarray) -> Learnt:

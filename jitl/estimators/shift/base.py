@@ -9,7 +9,7 @@ from jax import Array
 
 from jitl.core import SOLVERS, squared_distances
 from jitl.core.precision import precise_jit
-from jitl.estimators.base import Plan, TunedEstimator, check_choice, checked_count, checked_dtype
+from jitl.estimators.base import LOW_RANK, Plan, TunedEstimator, check_choice, checked_count, checked_dtype
 from jitl.estimators.grids import with_defaults
 from jitl.estimators.predictor import in_blocks, merge_by_width
 from jitl.estimators.scaling import Scaling, moments
@@ -79,6 +79,9 @@ class ShiftEstimator(TunedEstimator):
     def _constants(self) -> dict[str, float]:
         return {}
 
+    def _streams(self, n_source: int, n_target: int, n_centres: int) -> bool:
+        return False
+
     def _plan_samples(
         self, samples: ShiftSamples, scaling: Scaling | None = None, targets: np.ndarray | None = None
     ) -> Plan:
@@ -93,11 +96,18 @@ class ShiftEstimator(TunedEstimator):
             self.cv, Domain(target, np.zeros(len(target)), np.ones(len(target))), samples.groups, seed
         )
         centres, constants = checked_count("n_centers", self.n_centers, 1), self._constants()
+        streams = self._streams(len(source), len(target), centres)
         study = ShiftStudy(
-            source, targets, target, splits, centres, seed, method, grid, checked_dtype(self.dtype), constants
+            source, targets, target, splits, centres, seed, method, grid, checked_dtype(self.dtype), constants, streams
         )
         data: Any = {"source data": (samples.X_source, targets.astype(np.float32)), "target data": (samples.X_target,)}
-        options = {"n_centers": centres, "random_state": seed, **vars(method), **constants}
+        options = {
+            "n_centers": centres,
+            "random_state": seed,
+            **vars(method),
+            **constants,
+            **({LOW_RANK: True} if streams else {}),
+        }
         return Plan(study, scaling, samples.columns, splits, data, options)
 
     def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:

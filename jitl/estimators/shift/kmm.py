@@ -1,30 +1,29 @@
 """Kernel mean matching (Huang et al. 2007)."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jitl.core import gaussian_kernel, kmm
-from jitl.core.precision import precise_jit
 from jitl.estimators.base import Hyperparameter, Plan, check_choice, checked_number
 from jitl.estimators.inputs import parse
 from jitl.estimators.shift.base import ShiftEstimator, checked_solver, checked_weights
 from jitl.estimators.shift.inputs import parse_shift
+from jitl.search.centres import MOST_EXACT_ROWS, choose_centres, sample_size, sampled_rows
 from jitl.search.hardware import Hardware
-from jitl.search.scores import chunks_of, no_usable_setting
+from jitl.search.scores import no_usable_setting
 from jitl.search.settings import columns_of, table
+from jitl.search.shift.all_rows import AllRows
 from jitl.search.shift.evaluator import ShiftEvaluator
 from jitl.search.shift.methods import KMMMethod
 from jitl.search.shift.programs import Method
+from jitl.search.shift.streamed_newton import streamed_kmm
 from jitl.search.shift.tuning import ShiftModel, tune
+from jitl.search.streaming import LARGE_BLOCK, Stream
 
-_TARGET_ROWS_AT_ONCE = 4096
-
-
-@precise_jit()
-def _kernel_sums(source: Any, target: Any, sigma: float) -> Any:
-    return gaussian_kernel(source, target, sigma).sum(axis=1)
+_FEWEST_FINAL_CENTRES = 512
 
 
 class KMM(ShiftEstimator):
@@ -44,7 +43,8 @@ class KMM(ShiftEstimator):
     joint
         Match (x, y) rather than x, which needs the target's labels.
 
-    The other parameters and attributes are those of `KLIEP`; `n_centers` only affects the tuning.
+    The other parameters and attributes are those of `KLIEP`. `n_centers` affects the tuning and, past 3,200 source
+    rows, the low-rank kernel matrix, which has at least 512.
     """
 
     _hyperparameters = ("sigma", "ridge")
@@ -113,11 +113,19 @@ class KMM(ShiftEstimator):
             samples = parse_shift(X, **data)
         n, plan = len(samples.X_source), self._plan_samples(samples)
         self._limits(n)
-        remedy = "use a sample of the rows, or another ratio estimator"
+        size = self._final_centres(n) if plan.study.streams else n
+        work = f"{n:,} source rows with {size:,} centres"
         Hardware.one_device().spare_numbers(
-            n * (4 * n + _TARGET_ROWS_AT_ONCE), plan.study.dtype, f"{n:,} source rows", remedy
+            size * (4 * size + 2 * LARGE_BLOCK), plan.study.dtype, work, "lower n_centers"
         )
-        return plan
+        # A sample's ridge weighs as much against each row as it will against each of all the rows.
+        return plan._replace(study=replace(plan.study, constants={"n_source": float(n)}))
+
+    def _streams(self, n_source: int, n_target: int, n_centres: int) -> bool:
+        return n_source > MOST_EXACT_ROWS or n_target > sample_size(n_centres)
+
+    def _final_centres(self, n_source: int) -> int:
+        return n_source if n_source <= MOST_EXACT_ROWS else min(n_source, max(self.n_centers, _FEWEST_FINAL_CENTRES))
 
     def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
         model = tune(evaluator, average)
@@ -134,16 +142,20 @@ class KMM(ShiftEstimator):
         return self._set_fitted(dict(vars(self)), n_features, plan.columns and plan.columns[:n_features])
 
     def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
-        source, target = (rows.astype(plan.study.dtype) for rows in (plan.study.X_source, plan.study.X_target))
-        sigma, ridge = (float(model.settings[name][0]) for name in ("sigma", "ridge"))
-        sums = np.sum([_kernel_sums(source, rows, sigma) for rows in chunks_of(target, _TARGET_ROWS_AT_ONCE)], axis=0)
-        solved = kmm(
-            gaussian_kernel(source, source, sigma),
-            sums / len(target),
-            ridge,
-            *self._limits(len(source)),
-            solver=self.solver,
-        )
-        if solved.status:
-            raise no_usable_setting(np.asarray(solved.status))
-        return {"weights_": checked_weights(np.array(solved.solution, np.float64)), "_score_unit": 1.0}
+        study, (sigma, ridge) = plan.study, (float(model.settings[name][0]) for name in ("sigma", "ridge"))
+        source, limits = study.X_source, self._limits(len(study.X_source))
+        stream = Stream(Hardware.for_fit(study.streams), study.dtype)
+        if study.streams and len(source) > MOST_EXACT_ROWS:
+            count = self._final_centres(len(source))
+            candidates = source[sampled_rows(len(source), sample_size(count), study.seed)]
+            rows = AllRows(stream, source, study.X_target, candidates[choose_centres(candidates, count)])
+            weights, status = streamed_kmm(rows, sigma, ridge, *limits)
+        else:
+            means, points = (
+                AllRows(stream, study.X_target, source, source).source_means(sigma),
+                source.astype(study.dtype),
+            )
+            weights, status = kmm(gaussian_kernel(points, points, sigma), means, ridge, *limits, solver=self.solver)[:2]
+        if status:
+            raise no_usable_setting(np.asarray(status))
+        return {"weights_": checked_weights(np.array(weights, np.float64)), "_score_unit": 1.0}

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jitl.estimators.base import Hyperparameter, Plan, checked_number
 from jitl.estimators.shift.base import Expansion, ShiftEstimator, checked_solver, checked_weights
 from jitl.estimators.shift.inputs import parse_shift
+from jitl.search.centres import sample_size
 from jitl.search.shift import methods
 from jitl.search.shift.programs import Method
 from jitl.search.shift.tuning import ShiftModel
@@ -44,6 +45,9 @@ class RatioEstimator(ShiftEstimator):
 
     def _link(self, scores: np.ndarray) -> np.ndarray:
         return scores
+
+    def _streams(self, n_source: int, n_target: int, n_centres: int) -> bool:
+        return max(n_source, n_target) > sample_size(n_centres)
 
     def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
         return self._plan_samples(parse_shift(X, **data))
@@ -97,6 +101,8 @@ class KLIEP(RatioEstimator):
         The ratio at each source row.
     centers_, alpha_
         The bumps' centres, and the best setting's coefficients for them.
+    path_
+        "low-rank" where a sample was large enough to be tuned on a part and streamed, or else "exact".
     best_params_, members_, cv_results_, n_failed_
         As for `WeightedKernelRidge`.
     effective_sample_size_, max_weight_share_, divergence_

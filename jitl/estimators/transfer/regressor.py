@@ -54,8 +54,8 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         Each member's share of the prediction, by name.
     weights_
         How well each source row agrees with the target, with a mean of 1. Only one member trains on these.
-    n_centers_
-        The centres of the largest model, or None if every model is exact.
+    path_
+        "exact", or "low-rank" where a domain is too large for that.
     """
 
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -109,11 +109,15 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
             raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
         nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target.y))))
         with computing_in(dtype):
-            fitter = Fitter(target, nesting, Stream(Hardware.for_streaming(), dtype), self.n_centers)
+            fitter = Fitter(target, nesting, Stream(Hardware.for_fit(n_centres is not None), dtype), self.n_centers)
             views = views_of(source.X, source.y, target.X, target.y)
             candidates, weights = Recipe(fitter, views, source, ids, outside).candidates()
         attributes = _blended(candidates, nesting, target.y, groups, np.unique(ids).tolist())
-        attributes |= {"_encoding": encoding, "weights_": weights, "n_centers_": n_centres and min(n_centres, largest)}
+        attributes |= {
+            "_encoding": encoding,
+            "weights_": weights,
+            "path_": "exact" if n_centres is None else "low-rank",
+        }
         return self._set_fitted(
             attributes, len(encoding.medians), inputs.column_names(X) or inputs.column_names(X_target)
         )

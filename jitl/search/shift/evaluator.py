@@ -1,18 +1,22 @@
 """Cross-validates and fits any table of settings, for one covariate-shift method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from jitl.core import Status
-from jitl.search.batching import Batcher, rows_of
+from jitl.search.batching import rows_of
+from jitl.search.centres import sample_size, sampled_rows
 from jitl.search.hardware import Hardware
-from jitl.search.scores import Scores
-from jitl.search.settings import Settings, columns_of, distinct, product, rounded
-from jitl.search.shift.programs import Method, Outcome, Sample, Samples, evaluate_settings
-from jitl.search.task import Split, padded_rows, padded_size, shares_of
+from jitl.search.sampling import restricted
+from jitl.search.scores import Scores, no_usable_setting
+from jitl.search.settings import Settings, as_params, columns_of, distinct, product, rounded
+from jitl.search.shift.all_rows import AllRows
+from jitl.search.shift.programs import Coefficients, Method, Outcome, Sample, Samples, evaluate_settings
+from jitl.search.streaming import Stream
+from jitl.search.task import Split, pad, padded_rows, padded_size, shares_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,27 @@ class ShiftStudy:
     grid: dict[str, np.ndarray]
     dtype: np.dtype
     constants: dict[str, float] = field(default_factory=dict)  # numbers that the method reads from every setting
+    streams: bool = False  # tune on a sample, then fit on all rows in blocks
+
+    def exact(self) -> "ShiftStudy":
+        return replace(self, streams=False)
+
+    @cached_property
+    def sample(self) -> "ShiftStudy":
+        """The study that tuning runs, whose centres the final fit keeps."""
+        if not self.streams:
+            return self
+        source, target = (
+            sampled_rows(len(X), sample_size(self.n_centres), self.seed) for X in (self.X_source, self.X_target)
+        )
+        return replace(
+            self,
+            X_source=self.X_source[source],
+            targets=self.targets[source],
+            X_target=self.X_target[target],
+            splits=restricted(self.splits, target, len(self.X_target)),
+            streams=False,
+        )
 
     def evaluator(self, hardware: Hardware) -> "ShiftEvaluator":
         return ShiftEvaluator(self, hardware)
@@ -45,6 +70,8 @@ class ShiftStudy:
 
         A ratio is largest in the target's tails, which random rows seldom reach.
         """
+        if self.streams:
+            return sampled_rows(len(self.X_target), sample_size(self.n_centres), self.seed)[self.sample.centres]
         X, count = self.X_target, min(self.n_centres, len(self.X_target))
         random = self.target_order()[: max(1, round(count * self.method.random_share))]
         columns, nearest, chosen = np.ascontiguousarray(X.T), np.full(len(X), np.inf), []
@@ -70,6 +97,12 @@ def _sample(X: np.ndarray, splits: Sequence[Split]) -> Sample:
 class ShiftEvaluator:
     def __init__(self, study: ShiftStudy, hardware: Hardware) -> None:
         self.study, self.hardware, self.grid = study, hardware, study.grid
+        if study.streams:
+            n, m, size = len(study.X_source), len(study.X_target), len(study.centres)
+            needed = 3 * (n + m) * study.X_source.shape[1] + study.method.target_matrices * m * size
+            work = f"{n:,} source and {m:,} target rows with {size:,} centres"
+            hardware.spare_numbers(needed, study.dtype, work, "lower n_centers, or use a sample of the target")
+        study = study.sample
         self.n_scores, self.shared_first = study.method.score_count(len(study.splits)), study.method.widths
         rows, folds = padded_size(len(study.X_source)) + padded_size(len(study.X_target)), 1 + len(study.splits)
         columns = len(study.centres) + study.X_source.shape[1] + study.targets.shape[1] ** 2
@@ -82,9 +115,9 @@ class ShiftEvaluator:
         )
         self._width = 8 if hardware.is_cpu else max(1, min(64, spare // (working * folds)))
         self.chunk_size = max(1, min(256 * len(hardware.devices), spare // (8 * rows)))
-        self._batcher, order = Batcher(hardware, study.dtype), study.source_order()
+        self._stream, order = Stream(hardware, study.dtype), study.source_order()
         target = _sample(study.X_target, study.splits)
-        self._samples = self._batcher.put(
+        self._samples = self._stream.batcher.put(
             Samples(
                 _sample(study.X_source[order], study.source_splits()),
                 target,
@@ -102,13 +135,26 @@ class ShiftEvaluator:
         method, items = self.study.method, rows_of(columns_of(product(self.study.constants, settings)))
         _, groups = distinct(settings, method.widths)
         shared, options = (self._samples, np.array(scoring)), {"method": method, "vectorise": not self.hardware.is_cpu}
-        outcome = self._batcher.map(evaluate_settings, shared, items, groups, self._width, **options)
+        outcome = self._stream.batcher.map(evaluate_settings, shared, items, groups, self._width, **options)
         results = [*outcome.coefficients.values(), *([outcome.errors] if scoring else [])]
         finite = np.all([np.isfinite(values).reshape(len(settings), -1).all(axis=1) for values in results], axis=0)
         status = np.maximum(outcome.status, np.where(finite, Status.CONVERGED, Status.NOT_FINITE))
         return Scores(
             settings, np.where(status[:, None] == Status.CONVERGED, outcome.errors.astype(float), np.nan), status
         ), outcome
+
+    def refit(self, settings: Settings, coefficients: Coefficients) -> Coefficients:
+        """From the coefficients of a study's sample to those of all its rows."""
+        study = self.study
+        if not (study.streams and coefficients):
+            return coefficients
+        rows, fitted = AllRows(self._stream, study.X_source, study.X_target, study.X_target[study.centres]), []
+        for setting, start in zip(as_params(product(study.constants, settings)), coefficients["sigma"], strict=True):
+            values, status = study.method.refit(rows, setting, start[:, 0])
+            if status or not np.isfinite(values).all():
+                raise no_usable_setting(np.array(status))
+            fitted.append(pad(np.asarray(values), len(start))[:, None])
+        return {"sigma": np.array(fitted)}
 
     def score(self, settings: Settings) -> Scores:
         return self.evaluate(settings)[0]

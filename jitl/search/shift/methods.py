@@ -14,7 +14,9 @@ from jitl.core.linalg import combine_rows, inverse_factor
 from jitl.core.linear_models import LOSSES
 from jitl.core.precision import epsilon, safe_divide
 from jitl.core.ratios import second_moments
+from jitl.search.shift.all_rows import AllRows
 from jitl.search.shift.programs import Coefficients, Method, Outcome, Samples, Setting
+from jitl.search.shift.streamed_newton import streamed_logistic
 
 _LARGEST_LOG_LOSS = 5
 
@@ -41,6 +43,11 @@ def _whitening(samples: Samples, target_bumps: Array) -> Array:
 @dataclass(frozen=True)
 class KLIEPMethod(Method):
     solver: str
+    target_matrices = 8
+
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+        (distances, shares), sigma = rows.target_distances, setting["sigma"]
+        return core.kliep(distances, rows.source_means(sigma), shares, sigma, self.solver)[:2]
 
     def fit_fold(self, samples: Samples, prepared: Any, setting: Setting, fold: Array) -> FoldFit:
         (source, target), (S, _) = samples[:2], prepared
@@ -63,6 +70,10 @@ class KLIEPMethod(Method):
 @dataclass(frozen=True)
 class LSIFMethod(Method):
     solver: str
+
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+        H, _, h = rows.moments(setting["sigma"])
+        return core.lsif(H, h, setting["ridge"], self.solver)[:2]
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         S, T = super().prepare(samples, setting)
@@ -88,6 +99,10 @@ class RuLSIFMethod(Method):
 
     def score_count(self, folds: int) -> int:
         return 1
+
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+        (source, target, h), alpha = rows.moments(setting["sigma"]), setting["alpha"]
+        return core.ulsif((1 - alpha) * source + alpha * target, h, setting["ridge"]), core.Status.CONVERGED
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         S, T = super().prepare(samples, setting)
@@ -125,11 +140,12 @@ class KMMMethod(Method):
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         S, T = super().prepare(samples, setting)
-        return S @ _whitening(samples, T), T @ _whitening(samples, T)
+        whitening = _whitening(samples, T)
+        return S @ whitening, T @ whitening
 
     def fit_fold(self, samples: Samples, prepared: Any, setting: Setting, fold: Array) -> FoldFit:
         (source, target), (S, T) = samples[:2], prepared
-        ridge = setting["ridge"] * source.train[0].max() + epsilon(S) ** 0.5
+        ridge = setting["ridge"] / setting["n_source"] + epsilon(S) ** 0.5
         beta = core.unbounded_kmm(S, T, source.train[fold], target.train[fold], ridge)
         return {}, *_squared_error_of(jnp.maximum(1 + S @ beta, 0), jnp.maximum(1 + T @ beta, 0)), jnp.int32(0)
 
@@ -137,6 +153,9 @@ class KMMMethod(Method):
 @dataclass(frozen=True)
 class LogisticMethod(Method):
     """Kernel logistic regression with a Gaussian plus a linear kernel. Its scores are log ratios."""
+
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+        return streamed_logistic(rows, setting["sigma"], setting["ridge"], start)
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         features = jnp.vstack([sample.features(setting["sigma"]) for sample in samples[:2]])

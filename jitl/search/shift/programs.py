@@ -13,6 +13,7 @@ from jitl.core import squared_distances
 from jitl.core.kernels import gaussian
 from jitl.search.batching import map_live
 from jitl.search.scores import win_shares
+from jitl.search.shift.all_rows import AllRows
 from jitl.search.task import Leaf
 
 # In standard errors.
@@ -69,6 +70,15 @@ class Method(ABC):
     random_share: ClassVar[float] = 1 / 3
     #: Hyperparameters that the score alone decides, before the vote on the others.
     settled_first: ClassVar[tuple[str, ...]] = ()
+    #: How many matrices of target rows by centres `refit` holds.
+    target_matrices: ClassVar[int] = 0
+
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+        """The leading coefficients of the fit to all rows, and its status, for methods that stream.
+
+        `start` is the fit to a sample.
+        """
+        raise TypeError(f"{type(self).__name__} holds all its rows at once.")
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         return samples.source.bumps(setting["sigma"]), samples.target.bumps(setting["sigma"])

@@ -8,6 +8,9 @@ from jitl.search.scores import Scores, chunks_of, no_usable_setting
 from jitl.search.settings import Settings, columns_of
 from jitl.search.shift.evaluator import ShiftEvaluator
 
+# Each costs passes over all rows.
+_MOST_STREAMED_MEMBERS = 6
+
 
 class ShiftModel(NamedTuple):
     """Fitted settings whose functions are averaged. The first is the best, even if its share is 0."""
@@ -25,7 +28,7 @@ def fit_settings(
     fitted, outcome = evaluator.evaluate(settings, scoring=False)
     if fitted.status.any():
         raise no_usable_setting(fitted.status)
-    return ShiftModel(settings, shares, outcome.coefficients, scores)
+    return ShiftModel(settings, shares, evaluator.refit(settings, outcome.coefficients), scores)
 
 
 def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
@@ -44,9 +47,13 @@ def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
         # The widest kernel under the largest penalty.
         flattest = np.lexsort(list(columns_of(settings[usable]).values())[::-1])[-1]
         votes = evaluator.study.method.shares(row_errors, flattest)
+    if evaluator.study.streams:
+        votes = votes * (np.argsort(np.argsort(-1.0 * votes, kind="stable")) < _MOST_STREAMED_MEMBERS)
+        votes = votes / votes.sum()
     members = (votes > 0) | (usable == usable[0])
     coefficients = {
         name: np.concatenate([outcome.coefficients[name] for _, outcome in parts])[usable[members]]
         for name in parts[0][1].coefficients
     }
-    return ShiftModel(settings[usable[members]], votes[members].astype(float), coefficients, scores, average)
+    chosen = settings[usable[members]]
+    return ShiftModel(chosen, votes[members].astype(float), evaluator.refit(chosen, coefficients), scores, average)

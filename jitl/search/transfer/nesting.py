@@ -67,12 +67,16 @@ class Nesting(NamedTuple):
 def blend_shares(residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """Shares that minimise n / 2 · log(the blend's squared error) / temperature + KL(shares ‖ prior).
 
-    `residuals` is (members, n). With few rows the prior decides, and with many this is stacking on the simplex.
+    `residuals` is (members, n). With few rows the prior decides, and with many this is stacking on the simplex. A row
+    that every member misses counts for less, or one outlier would choose the blend.
     """
     count, log_prior = residuals.shape[1], np.log(prior / prior.sum())
     if not count or not residuals.any():
         return np.exp(log_prior)
-    gram = (residuals / np.abs(residuals).max()) @ (residuals / np.abs(residuals).max()).T
+    residuals = residuals / np.abs(residuals).max()
+    unavoidable = (residuals**2).min(axis=0) + 1e-100
+    residuals = residuals / np.sqrt(1 + unavoidable / unavoidable.mean())
+    gram = residuals @ residuals.T
     gram, strength = gram + 1e-12 * np.diag(gram).min() + 1e-300, count / (2 * _TEMPERATURE)
 
     def objective(logits: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,0 +1,64 @@
+"""The sample of a large task's rows that tuning reads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jitl.search.centres import choose_centres, sample_size
+from jitl.search.task import Domain, Split, Task
+
+
+def restricted(splits: Sequence[Split], rows: np.ndarray, count: int) -> list[Split]:
+    """The splits among some of the `count` rows, renumbered. Those that lose every test row are dropped."""
+    position = np.full(count, -1)
+    position[rows] = np.arange(len(rows))
+    moved = [(position[train], position[test]) for train, test in splits]
+    kept = [(train[train >= 0], test[test >= 0]) for train, test in moved if (test >= 0).any() or not len(test)]
+    if not kept:
+        raise ValueError(f"cv tests none of the {len(rows):,} target rows that tuning samples: use larger test sets.")
+    return kept
+
+
+def _sample(rows: Domain, most: int) -> tuple[np.ndarray, Domain, float]:
+    """Priority sampling, which keeps the heaviest rows. Returns their positions, them, and how many each stands for."""
+    if len(rows.y) <= most:
+        return np.arange(len(rows.y)), rows, 1.0
+    priorities = rows.weights / (1 - np.random.default_rng(0).random(len(rows.y)))
+    order = np.argpartition(-priorities, most)
+    chosen, threshold = np.sort(order[:most]), priorities[order[most]]
+    sample = rows.rows(chosen)
+    if not threshold:
+        return chosen, sample, 1.0
+    weights = np.maximum(sample.weights / threshold, 1)
+    return chosen, sample._replace(weights=weights), float(rows.weights.sum() / weights.sum())
+
+
+def thinned(task: Task, most: int) -> tuple[Task, tuple[np.ndarray, np.ndarray]]:
+    """The task on at most so many rows of each domain, and their positions."""
+    (source_rows, source, source_count), (target_rows, target, target_count) = (
+        _sample(rows, most) for rows in (task.source, task.target)
+    )
+    splits = task.splits if target is task.target else restricted(task.splits, target_rows, len(task.target.y))
+    multiplicity = task.multiplicity[0] * source_count, task.multiplicity[1] * target_count
+    return replace(task, source=source, target=target, splits=splits, multiplicity=multiplicity), (
+        source_rows,
+        target_rows,
+    )
+
+
+def sample_and_whole(task: Task) -> tuple[Task, Task]:
+    """The task to tune on, and the one to fit, with the same centres. They are one object if no row is left out."""
+    if task.n_centres is None:
+        return task, task
+    sample, (source_rows, target_rows) = thinned(task, sample_size(task.n_centres))
+    source, target = (_centres(rows, task.n_centres) for rows in (sample.source, sample.target))
+    sample = replace(sample, centres=(source, target))
+    if sample.source is task.source and sample.target is task.target:
+        return sample, sample
+    return sample, replace(task.whole(), centres=(source_rows[source], target_rows[target]))
+
+
+def _centres(rows: Domain, count: int) -> np.ndarray:
+    weighty = np.flatnonzero(rows.weights)
+    return weighty[choose_centres(rows.X[weighty], count)] if len(weighty) else np.arange(len(rows.y[:1]))
