@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.common import fit, make_data, print_header, print_row, start
+from benchmarks.common import fit, make_data, mean_squared_error, print_header, print_row, start
 from jitl import DITL, KLITL, WeightedKernelRidge
 from jitl.datasets import TransferSplit, make_toy, split_diabetes
 
@@ -48,7 +48,7 @@ def main() -> None:
         errors = np.zeros(1 + len(MODELS))
         for data in map(task, range(options.seeds)):
             models = [WeightedKernelRidge().fit(data.X_target, data.y_target), *(fit(m, data) for m in MODELS.values())]
-            errors += [np.mean((model.predict(data.X_test) - data.y_test) ** 2) for model in models]
+            errors += [mean_squared_error(model, data) for model in models]
         print_row(name, *(f"{ratio:.2f}" for ratio in errors[1:] / errors[0]))
 
 

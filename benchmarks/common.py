@@ -36,6 +36,10 @@ def fit(model: Any, data: TransferSplit, **more: Any) -> Any:
     return model.fit(data.X_source, data.y_source, X_target=data.X_target, y_target=data.y_target, **more)
 
 
+def mean_squared_error(model: Any, data: TransferSplit) -> float:
+    return float(np.mean((model.predict(data.X_test) - data.y_test) ** 2))
+
+
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function(*arguments)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jitl import DITL, KLIEP, KLITL, LSIF, ULSIF, ClassifierRatio, OneStepRegressor, WeightedKernelRidge, core
-from jitl.search import batching, ridge_programs, weight_programs
+from jitl.search import batching, low_rank_ridge, ridge_programs, streaming, weight_programs
 from jitl.search.hardware import Hardware
 from tests import reference
 from tests.reference import fit, make_data, refitted_scores, split_scores
@@ -45,6 +45,14 @@ CORE_CALLS = [
     (core.klitl_objective, (y, X, X, 1.0)),
     *[(partial(core.solve, solver=solver), (problem,)) for solver in core.SOLVERS[1:] for problem in PROBLEMS],
     *[(partial(core.transfer, method=method), (DATA, SETTING)) for method in ("ditl", "klitl")],
+    (core.regress_on_source, (K, y, y[:8], 1.0)),
+    (core.conditional_deviance, (core.TransferProcess(1.0, 0.5, 1.0, 1.0), K, y, (y[:8], y[:4]))),
+    (core.nystrom_whitening, (K, y)),
+    (core.nystrom_features, (K, K)),
+    (core.nystrom_dual, (K, X, K, 1.0)),
+    (core.learn_kernel, (ones(2, 12, 3), K[:2], y)),
+    (core.average_processes, (ones(3, 12, 12), core.Priors(X, y, K), y, y, INDICES)),
+    (core.agreeing_fit, (K, y, y[:8], y[:4])),
     (core.kliep, (K, y, y, 1.0)),
     (core.lsif, (K, y, 1.0)),
     (core.ulsif, (K, y, 1.0)),
@@ -110,7 +118,15 @@ def test_the_vectorised_search_is_right_and_lowers(monkeypatch, data):
             )
             assert_allclose(scores, expected, rtol=0.01)
 
+    low_rank = fit(DITL(**common, eta=1.5, n_centers=60), data)
+    assert_allclose(split_scores(low_rank.cv_results_), split_scores(ditl.cv_results_), rtol=0.01)
+
     programs = {
+        low_rank_ridge.low_rank_duals,
+        streaming.expansions,
+        streaming.basis_sums,
+        streaming.feature_moments,
+    } | {
         function
         for module in (ridge_programs, weight_programs)
         for name, function in inspect.getmembers(module, inspect.isfunction)

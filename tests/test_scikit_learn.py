@@ -9,11 +9,29 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from jitl import DITL, KLITL, WeightedKernelRidge
+from jitl import (
+    DITL,
+    KLITL,
+    AdaptiveTransferGP,
+    FeatureAugmentedRidge,
+    TransferRegressor,
+    TwoStageTrAdaBoost,
+    WeightedKernelRidge,
+)
 from tests.reference import FIXED, fit
 
 
-@parametrize_with_checks([WeightedKernelRidge(), DITL(), KLITL()])
+@parametrize_with_checks(
+    [
+        WeightedKernelRidge(),
+        DITL(),
+        KLITL(),
+        TransferRegressor(),
+        FeatureAugmentedRidge(),
+        AdaptiveTransferGP(),
+        TwoStageTrAdaBoost(),
+    ]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from benchmarks.common import print_header, print_row, ratio_with_error, start, timed
+from benchmarks.common import mean_squared_error, print_header, print_row, ratio_with_error, start, timed
 from benchmarks.paper.methods import METHODS, REFERENCE, split_of
 from benchmarks.paper.published import BLOCKS, COLUMNS, Block
 from jitl.demo import save_toy_figure
@@ -34,7 +34,7 @@ class Results:
         split = split_of(block, n_target, trial, data)
         try:
             seconds, model = timed(METHODS[method], split, dtype)
-            record = {"error": float(np.mean((model.predict(split.X_test) - split.y_test) ** 2)), "seconds": seconds}
+            record = {"error": mean_squared_error(model, split), "seconds": seconds}
         except ValueError as refusal:
             record = {"error": None, "refusal": str(refusal)}
         path.with_suffix(".part").write_text(json.dumps(record))

@@ -17,8 +17,8 @@ from jitl.core.precision import epsilon, precise_jit
 
 def _panels(size: int) -> list[tuple[int, int]]:
     """Working in panels skips most of a triangle's zeros and of a symmetric matrix's mirror half."""
-    count = min(6, max(1, size // 192))
-    return list(pairwise(size * panel // count for panel in range(count + 1)))
+    count = min(4, max(1, size // 256))
+    return list(pairwise([*(size * panel // count // 32 * 32 for panel in range(count)), size]))
 
 
 @precise_jit()

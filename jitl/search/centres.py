@@ -1,7 +1,9 @@
 """When to leave exact kernel methods for low-rank ones, and which rows then carry the bumps."""
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
+from sklearn.cluster import KMeans, kmeans_plusplus
+from sklearn.metrics import pairwise_distances_argmin
+from threadpoolctl import threadpool_limits
 
 # At about this many rows, a tuned exact DITL takes as long as a low-rank one.
 MOST_EXACT_ROWS = 3200
@@ -27,9 +29,17 @@ def sample_size(n_centres: int) -> int:
 
 
 def choose_centres(X: np.ndarray, count: int) -> np.ndarray:
-    """Distinct rows that cover X, by k-means++ seeding. There are fewer where X has fewer distinct rows."""
+    """The rows nearest to the k-means of X. There are fewer where X has fewer distinct rows."""
     if len(X) <= count:
         return np.arange(len(X))
     # Rounding keeps the choice the same in any units, and centring keeps its distances accurate.
-    rounded = (X - np.median(X, axis=0)).round(6)
-    return np.unique(kmeans_plusplus(rounded, count, random_state=0, n_local_trials=4)[1])
+    centred = X - np.median(X, axis=0)
+    spread = np.median(np.abs(centred).max(axis=1)) or np.abs(centred).max() or 1
+    points, rows, repeats = np.unique((centred / spread).round(6), return_index=True, return_counts=True, axis=0)
+    if len(points) <= count:
+        return np.sort(rows)
+    # Threads would add up in an order of their own, and ties would then fall differently from run to run.
+    with threadpool_limits(1, "openmp"):
+        seeds, _ = kmeans_plusplus(points, count, sample_weight=repeats, random_state=0, n_local_trials=3)
+        means = KMeans(count, init=seeds, n_init=1, max_iter=5).fit(points, sample_weight=repeats).cluster_centers_
+        return np.unique(rows[pairwise_distances_argmin(means, points)])

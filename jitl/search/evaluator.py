@@ -16,7 +16,7 @@ from jitl.search.scores import Scores
 from jitl.search.settings import Settings, distinct, product
 from jitl.search.task import Task
 from jitl.search.weighting import Weighting, Weights
-from jitl.search.workspace import Workspace
+from jitl.search.workspace import Workspace, spare_numbers
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ class Evaluator:
     """Scores come from `space`, which holds a sample of a large task. Final fits use every row."""
 
     def __init__(self, study: Study, hardware: Hardware) -> None:
+        spare_numbers(study.task, hardware)
         sample, whole = sample_and_whole(study.task)
         self.study, self.ridge, self.is_sampled = study, _ridge_on(sample, hardware), sample is not whole
         self.space, self._whole = self.ridge.space, _ridge_on(whole, hardware) if self.is_sampled else self.ridge

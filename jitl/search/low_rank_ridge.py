@@ -157,7 +157,7 @@ class LowRankRidge(Ridge):
 
         on_cpu = space.hardware.is_cpu
         options = {
-            "panels": panel_count(len(whitening)) // 2 or 1 if on_cpu else 1,
+            "panels": panel_count(len(whitening)) if on_cpu else 1,
             "vectorise": not on_cpu and space.capacity(len(whitening) ** 2) >= _SYSTEMS,
         }
         return unpack(

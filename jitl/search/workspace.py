@@ -10,13 +10,11 @@ from jax import Array
 from jitl.core.kernels import by_domain, distances_to_domains, gaussian
 from jitl.search.centres import sample_size
 from jitl.search.hardware import Hardware
-from jitl.search.streaming import LARGE_BLOCK, Stream
+from jitl.search.streaming import Stream, low_rank_numbers
 from jitl.search.task import Leaf, Task, pad, padded_size
 
 # The most matrices of the full size that a program holds at once: distances, kernel, factor and working copies.
 _MATRICES_HELD = 5
-# The same on the low-rank path, for one set of weights; and the vectors that it keeps beside a row's features.
-_SUMS_HELD, _NUMBERS_PER_ROW = 12, 32
 # Beyond this many items, a batch gains nothing on an accelerator.
 _WIDEST_BATCH = 2048
 
@@ -35,6 +33,20 @@ class Rows(NamedTuple):
         return K if self.within_domain is None else by_domain(K, len(self.source_weights), self.within_domain, 1.0)
 
 
+def spare_numbers(task: Task, hardware: Hardware) -> int:
+    """How many numbers fit beside what a task needs. One that cannot fit is refused."""
+    counts = len(task.source.y), len(task.target.y)
+    bumps = [padded_size(min(count, task.n_centres or count)) for count in counts]
+    size, work = sum(bumps), "{:,} source and {:,} target rows".format(*counts)
+    if task.n_centres is None:
+        remedy = "the exact path holds their count squared, so use a sample of the rows, or n_centers where it exists"
+        return hardware.spare_numbers(_MATRICES_HELD * size**2, task.dtype, work, remedy)
+    needed = low_rank_numbers(sum(counts), task.source.X.shape[1], size)
+    needed += _MATRICES_HELD * min(counts[1], sample_size(task.n_centres)) * bumps[0]
+    remedy = "lower n_centers, or use a sample of the rows"
+    return hardware.spare_numbers(needed, task.dtype, f"{work} with up to {size:,} centres", remedy)
+
+
 class Workspace:
     """On the low-rank path, the task must have its centres."""
 
@@ -42,20 +54,7 @@ class Workspace:
         self.task, self.hardware, self.stream = task, hardware, Stream(hardware, task.dtype)
         self.n_source, self.n_target = padded_size(len(task.source.y)), padded_size(len(task.target.y))
         self.n_rows = self.n_source + self.n_target
-        self.n_bumps, target_bumps = (padded_size(len(rows.y)) for rows in task.bumps())
-        size, work = (
-            self.n_bumps + target_bumps,
-            f"{len(task.source.y):,} source and {len(task.target.y):,} target rows",
-        )
-        if task.centres is None:
-            needed = _MATRICES_HELD * size**2
-            remedy = "the exact path needs the square of their count, so set n_centers, or use a sample of the rows"
-        else:
-            per_row = _NUMBERS_PER_ROW + 2 * task.source.X.shape[1]
-            needed = _SUMS_HELD * size**2 + 4 * min(self.n_rows, LARGE_BLOCK) * size + per_row * self.n_rows
-            needed += _MATRICES_HELD * min(self.n_target, sample_size(size)) * self.n_bumps
-            work, remedy = f"{work} with {size:,} centres", "lower n_centers, or use a sample of the rows"
-        self._spare_numbers = hardware.spare_numbers(needed, task.dtype, work, remedy)
+        self.n_bumps, self._spare_numbers = padded_size(len(task.bumps()[0].y)), spare_numbers(task, hardware)
         self.source_weights = pad(task.source.weights, self.n_source)
         self.target_weights, self.folds = pad(task.target.weights, self.n_target), task.folds()
 

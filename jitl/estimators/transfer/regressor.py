@@ -19,11 +19,11 @@ from jitl.estimators.transfer.fitting import Fitter, pilot_rows
 from jitl.estimators.transfer.members import Candidate, Member
 from jitl.estimators.transfer.recipe import Recipe
 from jitl.estimators.transfer.report import TransferReport
-from jitl.estimators.transfer.views import views_of
 from jitl.search.hardware import Hardware, computing_in
 from jitl.search.scores import chunks_of
 from jitl.search.streaming import Stream
 from jitl.search.transfer.nesting import Nesting, layer_shares, outer_residuals
+from jitl.search.transfer.process import check_memory
 
 # A member with less of the blend than this is not worth keeping.
 _LEAST_SHARE = 1e-4
@@ -108,10 +108,11 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         if len(splits) > _MOST_SPLITS:
             raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
         nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target.y))))
+        stream = Stream(Hardware.for_fit(n_centres is not None), dtype)
+        check_memory(stream, largest, target.X.shape[1], n_centres)
         with computing_in(dtype):
-            fitter = Fitter(target, nesting, Stream(Hardware.for_fit(n_centres is not None), dtype), self.n_centers)
-            views = views_of(source.X, source.y, target.X, target.y)
-            candidates, weights = Recipe(fitter, views, source, ids, outside).candidates()
+            fitter = Fitter(target, nesting, stream, self.n_centers)
+            candidates, weights = Recipe(fitter, outside, len(np.unique(ids)) > 1).candidates(source, ids)
         attributes = _blended(candidates, nesting, target.y, groups, np.unique(ids).tolist())
         attributes |= {
             "_encoding": encoding,

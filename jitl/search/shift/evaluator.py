@@ -98,14 +98,14 @@ class ShiftEvaluator:
     def __init__(self, study: ShiftStudy, hardware: Hardware) -> None:
         self.study, self.hardware, self.grid = study, hardware, study.grid
         if study.streams:
-            n, m, size = len(study.X_source), len(study.X_target), len(study.centres)
+            n, m, size = len(study.X_source), len(study.X_target), min(study.n_centres, len(study.X_target))
             needed = 3 * (n + m) * study.X_source.shape[1] + study.method.target_matrices * m * size
             work = f"{n:,} source and {m:,} target rows with {size:,} centres"
             hardware.spare_numbers(needed, study.dtype, work, "lower n_centers, or use a sample of the target")
         study = study.sample
         self.n_scores, self.shared_first = study.method.score_count(len(study.splits)), study.method.widths
         rows, folds = padded_size(len(study.X_source)) + padded_size(len(study.X_target)), 1 + len(study.splits)
-        columns = len(study.centres) + study.X_source.shape[1] + study.targets.shape[1] ** 2
+        columns = min(study.n_centres, len(study.X_target)) + study.X_source.shape[1] + study.targets.shape[1] ** 2
         working = 8 * rows * columns + 4 * columns**2
         spare = hardware.spare_numbers(
             working + 4 * folds * rows,

@@ -10,10 +10,13 @@ from jax import Array, lax
 from jitl.core import LearntKernel, learn_kernel, nystrom_dual, nystrom_features, nystrom_whitening, regress_on_source
 from jitl.core.precision import precise_jit
 from jitl.search.centres import choose_centres, sample_size, sampled_rows
-from jitl.search.streaming import LARGE_BLOCK, Stream
+from jitl.search.scores import chunks_of
+from jitl.search.streaming import Stream, low_rank_numbers
 from jitl.search.task import Leaf, pad, padded_rows, padded_size
 
 _STEPS, _BATCH_ROWS = 30, 640
+# Sets of weights that share one pass over the rows.
+_LANES = 4
 
 
 class LearntBasis(NamedTuple):
@@ -54,6 +57,14 @@ def _low_rank(basis: LearntBasis, whitening: Array, moments: Array, probes: Arra
     return nystrom_dual(gram, right, whitening, basis.kernel.noise)
 
 
+def check_memory(stream: Stream, n_rows: int, n_features: int, n_centres: int | None) -> None:
+    """Refuse a process that cannot fit."""
+    size = padded_size(min(n_rows, n_centres or n_rows))
+    needed = 5 * size**2 if n_centres is None else low_rank_numbers(n_rows, 2 * n_features, size) + 4 * _LANES * size**2
+    remedy = "give n_centers a smaller number, or use a sample of the rows"
+    stream.hardware.spare_numbers(needed, stream.dtype, f"{n_rows:,} rows with {size:,} centres", remedy)
+
+
 def regress(
     stream: Stream,
     kernel: LearntKernel,
@@ -67,9 +78,6 @@ def regress(
     The last gives the posterior mean, and the others what the rows explain of the covariance with the Q probes.
     """
     (X, y), dtype = rows, stream.dtype
-    size = padded_size(min(len(y), n_centres or len(y))) + len(probes)
-    needed = 5 * size**2 if n_centres is None else (4 + 4 * len(weights)) * size**2 + 4 * LARGE_BLOCK * size
-    stream.hardware.spare_numbers(needed, dtype, f"{size:,} centres and target rows", "lower n_centers")
     probes = probes.astype(dtype)
     if n_centres is None:
         basis = LearntBasis(kernel, padded_rows(X).astype(dtype))
@@ -80,5 +88,7 @@ def regress(
     centres = candidates[choose_centres(candidates * np.exp(kernel.relevance), n_centres)]
     basis = LearntBasis(kernel, padded_rows(centres).astype(dtype))
     whitening = np.array(_whitening(basis, pad(np.ones(len(centres), dtype), len(basis.centres))))
-    moments = stream.moments(basis, whitening, X, y[:, None], weights)
+    moments = (
+        lane for lanes in chunks_of(weights, _LANES) for lane in stream.moments(basis, whitening, X, y[:, None], lanes)
+    )
     return basis, np.array([_low_rank(basis, whitening, lane.astype(dtype), probes) for lane in moments])

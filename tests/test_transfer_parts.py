@@ -1,0 +1,104 @@
+"""The mathematics under `TransferRegressor`, against plain refitting and SciPy."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
+from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
+
+from jitl import core
+from jitl.core.learnt_kernel import _penalised_deviance
+from jitl.estimators.transfer.views import Warp
+from jitl.search.transfer.nesting import Nesting, blend_shares
+from tests.reference import kernel
+
+
+def test_averaged_processes_equal_refitting_without_the_rows(x64):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(14, 2)), rng.normal(size=14) + 2
+    kernels = np.array([kernel(X, X, 1), X @ X.T])
+    priors = core.Priors(rng.exponential(size=(5, 2)), np.array([20, 20, 1, 1e-3, 1e-3]), rng.uniform(0.5, 2, (5, 14)))
+
+    def refitted(train, test):
+        logs, means = [], []
+        for amplitudes, precision, noise in zip(*priors, strict=True):
+            K = np.tensordot(amplitudes, kernels, 1) + 1 / precision
+            A = K[np.ix_(train, train)] + np.diag(noise[train])
+            dual = np.linalg.solve(A, y[train])
+            logs.append(-(len(train) - 1) / 2 * np.log(dual @ y[train]) - np.linalg.slogdet(A)[1] / 2)
+            means.append(K[np.ix_(test, train)] @ dual)
+        return softmax(logs) @ np.array(means)
+
+    present, rows = np.arange(14) < 12, np.arange(12)
+    fitted = core.average_processes(kernels, priors, y, present * 1.0, np.array([[0, 5, 7], [3, -1, -1]]))
+    assert_allclose(np.einsum("cij,cj->i", kernels, fitted.coefficients) + fitted.offset, refitted(rows, np.arange(14)))
+    for residuals, test in zip(fitted.residuals, ([0, 5, 7], [3]), strict=True):
+        assert_allclose(y[test] - residuals[: len(test)], refitted(np.setdiff1d(rows, test), test))
+
+
+def test_the_learnt_kernels_objective_and_gradient_are_the_likelihoods(x64):
+    rng = np.random.default_rng(0)
+    X, y, present = rng.normal(size=(20, 3)), np.r_[rng.normal(size=17), 0, 0, 0], np.arange(20) < 17
+    start = core.LearntKernel(rng.normal(size=3), rng.normal(size=3), rng.normal(size=3))
+
+    def expected(values):
+        learnt = core.LearntKernel(*values.reshape(3, 3))
+        covariance = learnt(X[:17], X[:17]) + learnt.noise * np.eye(17)
+        return -2 * multivariate_normal(cov=covariance).logpdf(y[:17]) - 17 * np.log(2 * np.pi)
+
+    value, slope = jax.value_and_grad(_penalised_deviance)(start, start, X, y, present * 1.0)
+    point = np.concatenate(start)
+    assert_allclose(value, expected(point))
+    differences = [(expected(point + step) - expected(point - step)) / 2e-5 for step in 1e-5 * np.eye(9)]
+    assert_allclose(np.concatenate(slope), differences, atol=1e-5)
+
+
+def test_length_scales_find_the_feature_that_matters():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(128, 8)).astype(np.float32)
+    y = (np.sin(3 * X[:, 2]) * 1.4 + 0.1 * rng.normal(size=128)).astype(np.float32)
+    batches = np.tile(X, (30, 1, 1))
+    learnt, gain = core.learn_kernel(batches, np.tile(y, (30, 1)), np.ones_like(y))
+    assert learnt.relevance[2] > np.delete(learnt.relevance, 2).max() + 2
+    assert gain > 50 > 4 > core.learn_kernel(batches, np.tile(rng.permutation(y), (30, 1)), np.ones_like(y))[1]
+
+
+@pytest.mark.parametrize("cv", [KFold(5), LeaveOneOut(), TimeSeriesSplit(4), ShuffleSplit(8, random_state=0)], ids=repr)
+def test_no_layer_of_a_nesting_trains_or_learns_on_its_test_rows(cv):
+    splits = list(cv.split(np.arange(20)))
+    nesting = Nesting.of(splits, np.ones(20, bool))
+    assert nesting.masks[0].all()
+    for layer, (train, test) in zip(nesting.outer, splits, strict=True):
+        assert set(layer.test) == set(test)
+        assert set(np.flatnonzero(nesting.masks[layer.train])) == set(train)
+        for mask, rows in layer.held_out:
+            assert set(rows) | set(np.flatnonzero(nesting.masks[mask])) <= set(train)
+            assert not nesting.masks[mask, rows].any()
+    assert sum(len(layer.held_out) for layer in nesting.outer) >= len(splits)
+
+
+def test_with_many_rows_the_blend_is_stacking_and_with_none_the_prior():
+    rng, prior = np.random.default_rng(0), np.array([0.1, 0.1, 0.8])
+    residuals = rng.choice([-1.0, 1.0], size=(3, 50_000)) * [[1], [2], [30]]
+    stacked = minimize(
+        lambda w: np.mean((w @ residuals) ** 2),
+        prior,
+        bounds=[(0, 1)] * 3,
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+    )
+    assert_allclose(blend_shares(residuals, prior), stacked.x, atol=2e-3)
+    assert_allclose(blend_shares(residuals[:, :0], prior), prior)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_warp_straightens_either_tail_and_inverts(sign):
+    values = sign * np.random.default_rng(0).lognormal(size=(500, 1))
+    warp = Warp.of([values], straighten=True)
+    probes = np.r_[values, [[-50.0], [50.0]]]
+    assert abs(np.mean(warp(values) ** 3)) < 0.2
+    assert_allclose(warp.inverse(warp(probes), -np.inf, np.inf), probes, atol=1e-9)
+    beyond = warp.inverse(sign * np.array([3.0, 4, 5]), -2, 2)
+    assert_allclose(np.diff(beyond, 2), 0, atol=1e-9)
