@@ -29,6 +29,7 @@ class Averaged(NamedTuple):
     coefficients: Array  # (C, M)
     offset: Array
     residuals: Array  # (sets, E)
+    log_evidence: Array  # (S, sets): of the other rows' labels, up to a constant that depends on their count
 
 
 @precise_jit()
@@ -69,12 +70,13 @@ def average_processes(kernels: Array, priors: Priors, y: Array, present: Array, 
 
     duals, offsets, deviances, residuals, deviances_without = lax.map(fit, priors)
     duals, offsets, residuals = map(jnp.nan_to_num, (duals, offsets, residuals))
-    shares, shares_without = (
-        jax.nn.softmax(jnp.where(jnp.isfinite(values), -values / 2, -jnp.inf), axis=0)
-        for values in (deviances, deviances_without)
+    logs, logs_without = (
+        jnp.where(jnp.isfinite(values), -values / 2, -jnp.inf) for values in (deviances, deviances_without)
     )
+    shares, shares_without = jax.nn.softmax(logs), jax.nn.softmax(logs_without, axis=0)
     return Averaged(
         (priors.amplitudes.T * shares) @ duals,
         (shares * offsets).sum(),
         (shares_without[:, :, None] * residuals).sum(axis=0),
+        logs_without,
     )

@@ -62,17 +62,18 @@ class Fitter(NamedTuple):
         basis, (solved,) = regress(self.stream, kernel, rows, np.ones((1, len(z))), probes, n_centres)
         return SourceFit(Process(basis, solved[:, -1], centre, unit), Uncertainty(basis, solved[:, :-1]))
 
-    def corrected(self, guess: Guess, uncertainty: Uncertainty | None) -> tuple[Corrected, np.ndarray]:
+    def corrected(self, guess: Guess, uncertainty: Uncertainty | None) -> tuple[Corrected, np.ndarray, np.ndarray]:
+        """The member, its predictions, and each training set's log evidence, which a large target does without."""
         rows, warp, masks = guess(self.target.X), guess.view.label_warp, self.nesting.masks
         z, pilot = warp(self.target.y), pilot_rows(len(rows))
         if len(pilot):
             correction, predictions = self._learnt_correction(rows, z - rows[:, -1], pilot)
-            predictions = predictions + rows[:, -1]
+            predictions, evidence = predictions + rows[:, -1], np.zeros(len(masks))
         else:
-            correction, predictions = fit_correction(rows, z, uncertainty, self.nesting, self.stream.dtype)
+            correction, predictions, evidence = fit_correction(rows, z, uncertainty, self.nesting, self.stream.dtype)
         low, high = np.where(masks, z, np.inf).min(axis=1), np.where(masks, z, -np.inf).max(axis=1)
         member = Corrected(guess, correction, (float(low[0]), float(high[0])))
-        return member, warp.inverse(predictions, low[:, None], high[:, None])
+        return member, warp.inverse(predictions, low[:, None], high[:, None]), evidence
 
     def _learnt_correction(self, rows: np.ndarray, errors: np.ndarray, pilot: np.ndarray) -> tuple[Any, np.ndarray]:
         centre, unit = float(errors[pilot].mean()), float(errors[pilot].std()) or 1

@@ -95,5 +95,5 @@ class Candidate(NamedTuple):
     name: str
     member: Member
     predictions: np.ndarray  # (sets, M): valid at the rows that a set leaves out
-    prior: float
+    prior: np.ndarray | float  # (sets,), or one for all
     sources: dict[int, float]  # each source's part in it; empty for the target alone

@@ -17,7 +17,7 @@ from jitl.search.centres import sampled_rows
 from jitl.search.task import Domain
 
 # The prior shares of each kind of member.
-_TARGET_ONLY, _AGREEING, _CORRECTED = 0.15, 0.15, 0.7
+_TARGET_ONLY, _AGREEING, _CORRECTED = 0.25, 0.12, 0.63
 _TREES, _MOST_TREE_ROWS = 60, 16384
 
 
@@ -37,7 +37,10 @@ class Recipe(NamedTuple):
             # Start again, so that the others do not even shape the units.
             found, weights[usable] = self.candidates(rows.rows(usable), ids[usable])
             return found, weights * usable / usable.mean()
-        found = list(self._target_only(views, len(ids) > 0))
+        found, alone = list(self._outside_alone(len(ids) > 0)), {}
+        for view in views:
+            member, predictions, alone[view.name] = self.fitter.corrected(Guess(view), None)
+            found.append(Candidate(f"target only{view.name}", member, predictions, _TARGET_ONLY / len(views), {}))
         if not usable.any():
             return found, weights
         if not sources or any(source.related for source in sources):
@@ -46,9 +49,9 @@ class Recipe(NamedTuple):
         pool = pooled(self.fitter, plain, rows, ids, sources)
         for source in sources:
             name = f"source {source.id}" if self.several_sources else "source"
-            found += self._corrected(name, source, views, _CORRECTED / len(sources) / (2 if pool else 1))
+            found += self._corrected(name, source, views, alone, _CORRECTED / len(sources) / (2 if pool else 1))
         if pool:
-            found += self._corrected("pooled sources", pool, views, _CORRECTED / 2)
+            found += self._corrected("pooled sources", pool, views, alone, _CORRECTED / 2)
         for name, estimator in self.outside.items():
             if has_fit_parameter(estimator, "sample_domain"):
                 with blaming(f"members[{name!r}]"):
@@ -57,16 +60,16 @@ class Recipe(NamedTuple):
                     )
         return found, weights
 
-    def _target_only(self, views: list[View], has_source: bool) -> Iterator[Candidate]:
-        for view in views:
-            fitted = self.fitter.corrected(Guess(view), None)
-            yield Candidate(f"target only{view.name}", *fitted, _TARGET_ONLY / len(views), {})
+    def _outside_alone(self, has_source: bool) -> Iterator[Candidate]:
         for name, estimator in self.outside.items():
             if not (has_source and has_fit_parameter(estimator, "sample_domain")):
                 with blaming(f"members[{name!r}]"):
                     yield Candidate(f"target only, {name}", *self.fitter.outside(estimator, None), _TARGET_ONLY / 2, {})
 
-    def _corrected(self, name: str, source: Source, views: list[View], prior: float) -> list[Candidate]:
+    def _corrected(
+        self, name: str, source: Source, views: list[View], alone: dict[str, np.ndarray], prior: float
+    ) -> Iterator[Candidate]:
+        """`alone` is the target-only log evidence in each view."""
         (X, y, _), (process, uncertainty), plain, guesses = source.rows, source.fitted, views[0], {}
         if source.predictable:
             guesses[""] = Guess(plain, process), uncertainty
@@ -79,10 +82,11 @@ class Recipe(NamedTuple):
             if not has_fit_parameter(estimator, "sample_domain"):
                 with blaming(f"members[{kind!r}]"):
                     guesses[f", {kind}"] = Guess(plain, outside=seeded_clone(estimator, 0).fit(X, y)), uncertainty
-        return [
-            Candidate(name + kind, *self.fitter.corrected(*parts), prior / len(guesses), source.parts)
-            for kind, parts in guesses.items()
-        ]
+        for kind, (guess, doubt) in guesses.items():
+            member, predictions, evidence = self.fitter.corrected(guess, doubt)
+            # Ten held-out errors seldom expose a misleading source, but the marginal likelihood does.
+            trust = np.exp(np.nan_to_num(evidence - alone[guess.view.name], nan=0).clip(-20, 0))
+            yield Candidate(name + kind, member, predictions, trust * prior / len(guesses), source.parts)
 
 
 def _trees(view: View, X: np.ndarray, y: np.ndarray) -> ExtraTreesRegressor:

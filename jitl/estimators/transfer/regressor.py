@@ -180,7 +180,10 @@ def _blended(
     ]
     if failed:
         raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
-    prior, alone = np.array([c.prior for c in candidates]), np.array([not c.sources for c in candidates])
+    prior, alone = (
+        np.array([np.broadcast_to(c.prior, len(nesting.masks)) for c in candidates]),
+        np.array([not c.sources for c in candidates]),
+    )
     shares = layer_shares(nesting.final, residuals, prior)
     shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
     pairs = list(zip(shares.tolist(), candidates, strict=True))

@@ -106,8 +106,8 @@ def _draws(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_correction(
     rows: np.ndarray, y: np.ndarray, source: Uncertainty | None, nesting: Nesting, dtype: np.dtype
-) -> tuple[Correction, np.ndarray]:
-    """The fit to all target rows, and each mask's predictions (sets, M) at the rows that it leaves out."""
+) -> tuple[Correction, np.ndarray, np.ndarray]:
+    """The fit to all target rows; and each mask's predictions (sets, M) at the rows it leaves out, and log evidence."""
     padded = padded_rows(rows).astype(dtype)
     anchor = Anchor(padded, pad(np.ones(len(y), dtype), len(padded)), source)
     kernels, units, guess = _unit_kernels(anchor)
@@ -118,4 +118,6 @@ def fit_correction(
     fitted = jax.device_get(average_processes(kernels, priors, labels, anchor.present, left_out.astype(np.int32)))
     predictions, (mask, place) = np.tile(y, (len(left_out), 1)), np.nonzero(left_out >= 0)
     predictions[mask, left_out[mask, place]] -= fitted.residuals[mask, place]
-    return Correction(anchor, fitted.coefficients * np.asarray(units)[:, None], fitted.offset), predictions
+    # Only free offsets count here: sharing the mean label says nothing for the rest of a source.
+    evidence = np.logaddexp.reduce(fitted.log_evidence[~keeps_offset], axis=0)
+    return Correction(anchor, fitted.coefficients * np.asarray(units)[:, None], fitted.offset), predictions, evidence

@@ -91,9 +91,12 @@ def blend_shares(residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
 
 
 def layer_shares(layer: Layer, residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """`residuals` (members, sets, M) holds each fit's residuals at the rows that it did not see."""
+    """`residuals` (members, sets, M) holds each fit's residuals at the rows that it did not see.
+
+    `prior` (members, sets) may depend on a set's own rows.
+    """
     parts = [residuals[:, mask, rows] for mask, rows in layer.held_out]
-    return blend_shares(np.hstack([np.zeros((len(prior), 0)), *parts]), prior)
+    return blend_shares(np.hstack([np.zeros((len(prior), 0)), *parts]), prior[:, layer.train])
 
 
 def outer_residuals(nesting: Nesting, residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
