@@ -122,7 +122,7 @@ class KMM(ShiftEstimator):
         return plan._replace(study=replace(plan.study, constants={"n_source": float(n)}))
 
     def _streams(self, n_source: int, n_target: int, n_centres: int) -> bool:
-        return n_source > MOST_EXACT_ROWS or n_target > sample_size(n_centres)
+        return n_source > max(MOST_EXACT_ROWS, n_centres) or n_target > sample_size(n_centres)
 
     def _final_centres(self, n_source: int) -> int:
         return n_source if n_source <= MOST_EXACT_ROWS else min(n_source, max(self.n_centers, _FEWEST_FINAL_CENTRES))
