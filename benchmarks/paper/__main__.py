@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from benchmarks.common import mean_squared_error, print_header, print_row, ratio_with_error, start, timed
-from benchmarks.paper.methods import METHODS, REFERENCE, split_of
+from benchmarks.paper.methods import METHODS, POOLED, REFERENCE, split_of
 from benchmarks.paper.published import BLOCKS, COLUMNS, Block
 from jitl.demo import save_toy_figure
 
@@ -32,11 +32,14 @@ class Results:
         if path.exists():
             return
         split = split_of(block, n_target, trial, data)
-        try:
-            seconds, model = timed(METHODS[method], split, dtype)
-            record = {"error": mean_squared_error(model, split), "seconds": seconds}
-        except ValueError as refusal:
-            record = {"error": None, "refusal": str(refusal)}
+        # What float32 cannot solve is tried in float64.
+        for precision in dict.fromkeys([dtype, "float64"]):
+            try:
+                seconds, model = timed(METHODS[method], split, precision)
+                record = {"error": mean_squared_error(model, split), "seconds": seconds, "dtype": precision}
+                break
+            except ValueError as refusal:
+                record = {"error": None, "refusal": str(refusal)}
         path.with_suffix(".part").write_text(json.dumps(record))
         path.with_suffix(".part").replace(path)
 
@@ -53,9 +56,9 @@ def print_block(results: Results, block: Block, methods: list[str], trials: int)
         reference, cells = results.errors(block, n_target, REFERENCE, trials), []
         for method in methods[1:]:
             errors = results.errors(block, n_target, method, trials)
-            fitted = ~np.isnan(errors)
-            cell = ratio_with_error(errors[fitted], reference[fitted]) if fitted.sum() > 1 else "refused"
-            cell += "" if fitted.all() else f" [{fitted.sum()}]"
+            refused = np.isnan(errors)
+            errors = np.where(refused, results.errors(block, n_target, POOLED, trials), errors)
+            cell = ratio_with_error(errors, reference) + (f" [{refused.sum()}]" if refused.any() else "")
             cells.append(cell + (f" ({published[COLUMNS.index(method)]:.2f})" if method in COLUMNS else ""))
         print_row(n_target, f"{reference.mean():.3g} ({published_error:.3g})", *cells)
 
@@ -77,13 +80,14 @@ def main() -> None:
         options.tables = names[:3]
         print(f"Leaving out {', '.join(names[3:])}, which have no public download: pass --data.", file=sys.stderr)
     blocks = [block for block in BLOCKS if block.data in (options.tables or names)]
-    results, methods = Results(options.out / options.dtype), list(dict.fromkeys([REFERENCE, *options.methods]))
+    results, methods = Results(options.out / options.dtype), list(dict.fromkeys([REFERENCE, POOLED, *options.methods]))
+    methods.sort(key=list(METHODS).index)
     # Trials run innermost but for methods, so that each shape is compiled once.
     rows = [(block, n_target) for block in blocks for n_target in block.rows]
     for (block, n_target), trial, method in tqdm(list(product(rows, range(options.trials), methods)), disable=None):
         results.run(block, n_target, method, trial, options.data, options.dtype)
     print(f"Error over that of {REFERENCE} ± its standard error, in {options.trials} trials (published).")
-    print("[n] counts the trials, where the method refused the others.")
+    print(f"[n] counts the trials that the method refused, where {POOLED} stands in.")
     for block in blocks:
         print_block(results, block, methods, options.trials)
     save_toy_figure(options.out / "figure-1.png")

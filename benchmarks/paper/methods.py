@@ -11,7 +11,7 @@ from benchmarks.common import fit
 from benchmarks.paper.published import Block
 from jitl.datasets import TransferSplit, draw_split, load_domains, load_features, shift_labels, threshold_split
 
-REFERENCE = "KRR (P)"
+REFERENCE, POOLED = "KRR (P)", "KRR*"
 _TEST_ROWS = 1000
 _load_domains, _load_features = cache(load_domains), cache(load_features)
 
@@ -38,7 +38,7 @@ def _pooled(data: TransferSplit, dtype: str, weights: np.ndarray | None = None) 
 METHODS: dict[str, Callable[[TransferSplit, str], Any]] = {
     REFERENCE: lambda data, _: jitl.WeightedKernelRidge().fit(data.X_target, data.y_target),
     "KRR (S)": lambda data, dtype: jitl.WeightedKernelRidge(dtype=dtype).fit(data.X_source, data.y_source),
-    "KRR*": _pooled,
+    POOLED: _pooled,
     "FS-KRR": lambda data, dtype: fit(jitl.FeatureAugmentedRidge(average=False, dtype=dtype), data),
     "KMM": lambda data, dtype: _pooled(data, dtype, fit(jitl.KMM(joint=True, dtype=dtype), data).weights_),
     "ATL": lambda data, dtype: fit(jitl.AdaptiveTransferGP(dtype=dtype), data),
