@@ -60,6 +60,8 @@ def _counting_products() -> list[float]:
             operations[0] += int(live.sum()) * rows * len(shared[1]) ** 2 * (1 + lanes)
         elif program.__name__ == "low_rank_duals":
             operations[0] += np.isfinite(batch.strength).sum() * len(shared) ** 3 / 3
+        elif program.__name__ == "low_rank_folds":
+            operations[0] += int(live.sum()) * len(shared[1]) ** 2 * (len(shared[1]) / 3 + len(shared[3].y))
         return run_round(program, options, mesh, shared, batch, live)
 
     batching.run_round = counted

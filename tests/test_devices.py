@@ -7,9 +7,10 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 from jitl import DITL, KLIEP, KLITL, LSIF, ULSIF, ClassifierRatio, OneStepRegressor, WeightedKernelRidge, core
-from jitl.search import batching, low_rank_ridge, ridge_programs, streaming, weight_programs
+from jitl.search import batching, low_rank_programs, ridge_programs, streaming, weight_programs
 from jitl.search.hardware import Hardware
 from tests import reference
 from tests.reference import fit, make_data, refitted_scores, split_scores
@@ -118,19 +119,21 @@ def test_the_vectorised_search_is_right_and_lowers(monkeypatch, data):
             )
             assert_allclose(scores, expected, rtol=0.01)
 
-    low_rank = fit(DITL(**common, eta=1.5, n_centers=60), data)
-    assert_allclose(split_scores(low_rank.cv_results_), split_scores(ditl.cv_results_), rtol=0.01)
+    for exact in (ditl, fit(WeightedKernelRidge(**common), data)):
+        low_rank = fit(clone(exact).set_params(n_centers=60), data)
+        assert_allclose(split_scores(low_rank.cv_results_), split_scores(exact.cv_results_), rtol=0.01)
 
     programs = {
-        low_rank_ridge.low_rank_duals,
         streaming.expansions,
         streaming.basis_sums,
         streaming.feature_moments,
     } | {
         function
-        for module in (ridge_programs, weight_programs)
+        for module in (low_rank_programs, ridge_programs, weight_programs)
         for name, function in inspect.getmembers(module, inspect.isfunction)
-        if function.__module__ == module.__name__ and not name.startswith("_")
+        if function.__module__ == module.__name__
+        and not name.startswith("_")
+        and "live" in inspect.signature(function).parameters
     }
     assert set(calls) == programs
     for function, arguments in calls.values():

@@ -10,7 +10,7 @@ from jitl.core.elimination import panel_count
 from jitl.search import ridge_programs as programs
 from jitl.search.batching import rows_of
 from jitl.search.ridge import Ridge
-from jitl.search.settings import Settings, distinct, pack, product, rounded, table, unpack
+from jitl.search.settings import Settings, distinct, pack, product, table, unpack
 from jitl.search.task import pad, padded_size
 from jitl.search.workspace import Workspace
 
@@ -85,13 +85,7 @@ def _fit_rows(
 
 def _eliminated(space: Workspace, settings: Settings, source_weights: np.ndarray) -> np.ndarray:
     """Residuals at one factorisation of the source for all folds."""
-    # Rounding the ratio lets 0.1 / 1 and 0.01 / 0.1 share a factorisation.
-    ratios = table({"sigma": settings["sigma"], "ratio": rounded(settings["ridge"] / settings["source_strength"], 14)})
-    packed = pack(distinct(ratios, ["sigma", "ratio"])[1], 8)
-    first = ratios[packed[:, 0]]
-    items = programs.Eliminations(
-        first["sigma"], first["ratio"], np.where(packed >= 0, settings["ridge"][packed], np.nan)
-    )
+    items, packed = programs.Eliminations.of(settings)
     shared, panels = (source_weights, space.folds), _panels(space, len(packed))
     residuals = _map_factorisations(
         space, programs.eliminated_folds, shared, rows_of(items), items.sigma, panels=panels

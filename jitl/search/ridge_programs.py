@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jitl.core import (
@@ -15,6 +16,7 @@ from jitl.core import (
     ridge_predictions,
 )
 from jitl.search.batching import map_live
+from jitl.search.settings import Settings, distinct, pack, rounded, table
 from jitl.search.task import Folds, Leaf
 from jitl.search.workspace import Rows
 
@@ -71,6 +73,17 @@ class Eliminations(NamedTuple):
     source_ridge: Leaf
     ridges: Leaf  # (S,): the ridges that, each with its own strength, make this source_ridge
 
+    @classmethod
+    def of(cls, settings: Settings) -> tuple["Eliminations", np.ndarray]:
+        """The items that cover some settings, and the settings' places among their ridges."""
+        # Rounding the ratio lets 0.1 / 1 and 0.01 / 0.1 share a factorisation.
+        ratios = table(
+            {"sigma": settings["sigma"], "ratio": rounded(settings["ridge"] / settings["source_strength"], 14)}
+        )
+        packed = pack(distinct(ratios, ["sigma", "ratio"])[1], 8)
+        first = ratios[packed[:, 0]]
+        return cls(first["sigma"], first["ratio"], np.where(packed >= 0, settings["ridge"][packed], np.nan)), packed
+
 
 def eliminated_folds(
     shared: tuple[Rows, tuple[Array, Folds]], batch: Eliminations, live: Array, *, panels: int, vectorise: bool
@@ -78,19 +91,26 @@ def eliminated_folds(
     """Residuals (S, folds, E) under source weights that all folds share, from one factorisation of the source."""
     rows, (source_weights, folds) = shared
     K = rows.kernel(batch.sigma[0])
-    # Residuals are linear in the labels, so a column of ones lets each fold subtract its own centre afterwards.
     Y = jnp.column_stack([rows.y, jnp.ones_like(rows.y)])
 
     def eliminate(item: Eliminations) -> Array:
-        complement, remaining = condition_on_source(K, Y, source_weights, item.source_ridge, panels)
-
-        def residuals(ridge: Array) -> Array:
-            both = held_out_residuals(complement, remaining, rows.target_weights, ridge, folds.left_out)
-            return both[..., 0] - folds.centre[:, None] * both[..., 1]
-
-        return map_live(residuals, item.ridges, ~jnp.isnan(item.ridges), vectorise)
+        conditioned = condition_on_source(K, Y, source_weights, item.source_ridge, panels)
+        return conditioned_folds(conditioned, rows.target_weights, folds, item.ridges, vectorise)
 
     return map_live(eliminate, batch, live, vectorise)
+
+
+def conditioned_folds(
+    conditioned: tuple[Array, Array], weights: Array, folds: Folds, ridges: Array, vectorise: bool
+) -> Array:
+    """Residuals (S, folds, E), from `condition_on_source` for the labels and for a column of ones."""
+
+    def residuals(ridge: Array) -> Array:
+        both = held_out_residuals(*conditioned, weights, ridge, folds.left_out)
+        # Residuals are linear in the labels, so each fold can subtract its own centre afterwards.
+        return both[..., 0] - folds.centre[:, None] * both[..., 1]
+
+    return map_live(residuals, ridges, ~jnp.isnan(ridges), vectorise)
 
 
 class Lanes(NamedTuple):
