@@ -52,7 +52,7 @@ CORE_CALLS = [
     (core.nystrom_features, (K, K)),
     (core.nystrom_dual, (K, X, K, 1.0)),
     (core.learn_kernel, (ones(2, 12, 3), K[:2], y)),
-    (core.average_processes, (ones(3, 12, 12), core.Priors(X, y, K), y, y, INDICES)),
+    (core.average_processes, (ones(3, 12, 12), core.Priors(X, y, K, K), y, y, INDICES)),
     (core.agreeing_fit, (K, y, y[:8], y[:4])),
     (core.kliep, (K, y, y, 1.0)),
     (core.lsif, (K, y, 1.0)),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -216,3 +217,68 @@ def test_three_devices_give_the_same_model():
     printed = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True).stdout
     data = make_data(2500)
     assert_allclose(json.loads(printed), fit(KLITL(**FIXED, n_centers=20), data).predict(data.X_test), atol=1e-9)
+
+
+def test_centres_cover_the_labels_where_features_repeat():
+    grid = np.tile(np.argwhere(np.ones((4, 4))), (16, 1)).astype(float)
+    other_regime = np.arange(256) < 128
+    y = grid.sum(axis=1) + 10 * other_regime
+    model = KLITL(sigma=2, ridge=0.1, eta=1, source_strength=1, n_centers=40)
+    weights = model.fit(grid, y, X_target=grid[-15:], y_target=y[-15:]).weights_
+    assert weights[other_regime].sum() < 0.01 * weights.sum()
+
+
+def test_no_ridge_and_no_source_strength_give_the_exact_answer(data):
+    model = WeightedKernelRidge(sigma=0.4, ridge=0, source_strength=[0, 1])
+    exact, low_rank = fit(clone(model), data), fit(model.set_params(n_centers=60), data)
+    assert_allclose(split_scores(low_rank.cv_results_), split_scores(exact.cv_results_), rtol=1e-3)
+
+
+def test_strength_zero_scores_the_model_that_it_fits():
+    results = fit(WeightedKernelRidge(sigma=1, ridge=0.1, source_strength=[0, 1e-12], n_centers=10), make_data(60, 40))
+    assert_allclose(*split_scores(results.cv_results_), rtol=1e-6)
+
+
+def test_gamma_and_raw_weights_keep_their_meaning():
+    data, model = make_data(n_source=250), DITL(**{**FIXED, "eta": 4}, gamma=30, procedure="paper")
+    exact, low_rank = fit(clone(model), data), fit(model.set_params(n_centers=60), data)
+    assert_allclose(low_rank.weights_.mean(), exact.weights_.mean(), rtol=0.35)
+
+
+def test_the_papers_klitl_works_with_few_centres(data):
+    assert fit(KLITL(procedure="paper", n_centers=3), data).alpha_.shape == (3,)
+
+
+def test_float32_ditl_loses_no_setting_to_many_rows():
+    model = DITL(sigma=[2, 6], ridge=1e-3, eta=2, source_strength=1e-4, n_centers=50, dtype="float32")
+    assert fit(model, make_data(n_source=60_000)).n_failed_ == 0
+
+
+def test_a_fixed_model_keeps_only_the_sample(small_limits):
+    data, model = make_data(n_source=20_000), WeightedKernelRidge(**RIDGE)
+    saved = pickle.dumps(fit(model, data))
+    assert len(saved) < model.weights_.nbytes + 50_000
+    searched = fit(WeightedKernelRidge(**{**RIDGE, "ridge": [0.1, 1]}), data)
+    assert_allclose(split_scores(pickle.loads(saved).cv_results_)[0], split_scores(searched.cv_results_)[0])
+
+
+def test_importance_weighting_scores_a_sampled_ridge(small_limits, monkeypatch):
+    data, ridge = make_data(n_source=600), WeightedKernelRidge(sigma=[0.1, 2], ridge=0.1, n_centers=20)
+
+    def scores():
+        model = jitl.ImportanceWeighted(ridge, weighting="plain", ratio=ULSIF(sigma=2, ridge=0.1, n_centers=12))
+        return model.fit(data.X_source, data.y_source, X_target=data.X_test).cv_results_["mean_test_score"]
+
+    monkeypatch.setattr(centres, "_FEWEST_SAMPLED", 400)
+    sampled = scores()
+    monkeypatch.setattr(centres, "_FEWEST_SAMPLED", 1000)
+    assert_allclose(sampled, scores(), rtol=0.4)
+
+
+def test_low_rank_kmm_solves_the_published_problem_under_a_tight_bound(monkeypatch):
+    monkeypatch.setattr(kmm, "_FEWEST_FINAL_CENTRES", 40)
+    rng = np.random.default_rng(0)
+    source, target = rng.normal(size=(4000, 2)), rng.normal(size=(300, 2)) + 0.7
+    weights = KMM(sigma=0.7, ridge=0, bound=3, n_centers=40).fit(source, X_target=target).weights_
+    assert weights.max() == 3
+    assert_allclose(np.average(source, axis=0, weights=weights), target.mean(axis=0), atol=0.2)

@@ -20,21 +20,29 @@ def test_averaged_processes_equal_refitting_without_the_rows(x64):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(14, 2)), rng.normal(size=14) + 2
     kernels = np.array([kernel(X, X, 1), X @ X.T])
-    priors = core.Priors(rng.exponential(size=(5, 2)), np.array([20, 20, 1, 1e-3, 1e-3]), rng.uniform(0.5, 2, (5, 14)))
+    priors = core.Priors(
+        rng.exponential(size=(5, 2)),
+        np.array([20, 20, 1, 1e-3, 1e-3]),
+        rng.uniform(0.5, 2, (5, 14)),
+        rng.normal(size=(5, 14)),
+    )
 
     def refitted(train, test):
         logs, means = [], []
-        for amplitudes, precision, noise in zip(*priors, strict=True):
+        for amplitudes, precision, noise, mean in zip(*priors, strict=True):
             K = np.tensordot(amplitudes, kernels, 1) + 1 / precision
             A = K[np.ix_(train, train)] + np.diag(noise[train])
-            dual = np.linalg.solve(A, y[train])
-            logs.append(-(len(train) - 1) / 2 * np.log(dual @ y[train]) - np.linalg.slogdet(A)[1] / 2)
-            means.append(K[np.ix_(test, train)] @ dual)
+            dual = np.linalg.solve(A, (y - mean)[train])
+            logs.append(-(len(train) - 1) / 2 * np.log(dual @ (y - mean)[train]) - np.linalg.slogdet(A)[1] / 2)
+            means.append(mean[test] + K[np.ix_(test, train)] @ dual)
         return softmax(logs) @ np.array(means)
 
     present, rows = np.arange(14) < 12, np.arange(12)
     fitted = core.average_processes(kernels, priors, y, present * 1.0, np.array([[0, 5, 7], [3, -1, -1]]))
-    assert_allclose(np.einsum("cij,cj->i", kernels, fitted.coefficients) + fitted.offset, refitted(rows, np.arange(14)))
+    assert_allclose(
+        np.einsum("cij,cj->i", kernels, fitted.coefficients) + fitted.offset + fitted.shares @ priors.mean,
+        refitted(rows, np.arange(14)),
+    )
     for residuals, test in zip(fitted.residuals, ([0, 5, 7], [3]), strict=True):
         assert_allclose(y[test] - residuals[: len(test)], refitted(np.setdiff1d(rows, test), test))
 
@@ -49,7 +57,7 @@ def test_the_learnt_kernels_objective_and_gradient_are_the_likelihoods(x64):
         covariance = learnt(X[:17], X[:17]) + learnt.noise * np.eye(17)
         return -2 * multivariate_normal(cov=covariance).logpdf(y[:17]) - 17 * np.log(2 * np.pi)
 
-    value, slope = jax.value_and_grad(_penalised_deviance)(start, start, X, y, present * 1.0)
+    (value, _), slope = jax.value_and_grad(_penalised_deviance, has_aux=True)(start, start, X, y, present * 1.0)
     point = np.concatenate(start)
     assert_allclose(value, expected(point))
     differences = [(expected(point + step) - expected(point - step)) / 2e-5 for step in 1e-5 * np.eye(9)]
@@ -61,7 +69,7 @@ def test_length_scales_find_the_feature_that_matters():
     X = rng.normal(size=(128, 8)).astype(np.float32)
     y = (np.sin(3 * X[:, 2]) * 1.4 + 0.1 * rng.normal(size=128)).astype(np.float32)
     batches = np.tile(X, (30, 1, 1))
-    learnt, gain = core.learn_kernel(batches, np.tile(y, (30, 1)), np.ones_like(y))
+    learnt, gain, _ = core.learn_kernel(batches, np.tile(y, (30, 1)), np.ones_like(y))
     assert learnt.relevance[2] > np.delete(learnt.relevance, 2).max() + 2
     assert gain > 50 > 4 > core.learn_kernel(batches, np.tile(rng.permutation(y), (30, 1)), np.ones_like(y))[1]
 

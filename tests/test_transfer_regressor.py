@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import LeaveOneOut, TimeSeriesSplit
+from sklearn.model_selection import LeaveOneOut, RepeatedKFold, TimeSeriesSplit
 
-from jitl import TransferRegressor, WeightedKernelRidge
+from jitl import TransferRegressor, TransferReport, WeightedKernelRidge
 from jitl.estimators.transfer import fitting
 from tests.reference import fit, make_data, with_target_rows
 
@@ -28,7 +28,9 @@ def model():
 
 
 @pytest.mark.parametrize(
-    "change", [np.copy, lambda y: 40 - 3 * y, lambda y: np.exp(y / 2)], ids=["same", "mirrored and offset", "bent"]
+    "change",
+    [np.copy, lambda y: 40 - 3 * y, lambda y: np.exp(y / 2), lambda y: 100 * y, lambda y: y / 1e7],
+    ids=["same", "mirrored and offset", "bent", "larger", "tiny"],
 )
 def test_it_borrows_through_any_change_of_the_labels(change):
     splits = [make_data(120, 12, seed) for seed in range(4)]
@@ -185,7 +187,13 @@ def test_constant_labels_and_features(data):
 
 
 @pytest.mark.parametrize(
-    ("cv", "groups", "scored"), [(LeaveOneOut(), None, 15), (TimeSeriesSplit(4), None, 12), (3, np.arange(15) // 5, 15)]
+    ("cv", "groups", "scored"),
+    [
+        (LeaveOneOut(), None, 15),
+        (RepeatedKFold(n_repeats=2, random_state=0), None, 15),
+        (TimeSeriesSplit(4), None, 12),
+        (3, np.arange(15) // 5, 15),
+    ],
 )
 def test_other_splits(data, cv, groups, scored):
     model = fit(TransferRegressor(cv=cv), data, groups=groups)
@@ -199,3 +207,61 @@ def test_other_splits(data, cv, groups, scored):
 def test_bad_members_are_named(data, members):
     with pytest.raises(TypeError, match="members must"):
         fit(TransferRegressor(members=members), data)
+
+
+def test_a_source_with_a_feature_in_other_units_does_not_spoil_a_good_one():
+    data, domain = make_data(120), np.repeat([0, 1, -1], [60, 60, 15])
+    X, y = np.r_[data.X_source, data.X_target], np.r_[data.y_source, data.y_target]
+    X[domain == 1, 0] *= 20
+    good = TransferRegressor().fit(X[domain != 1], y[domain != 1], sample_domain=domain[domain != 1])
+    assert error(TransferRegressor().fit(X, y, sample_domain=domain), data) < 1.5 * error(good, data)
+
+
+@pytest.mark.parametrize("field", ["X_source", "y_source", "X_target"])
+def test_a_stray_value_is_set_aside(model, data, field):
+    values = getattr(data, field).copy()
+    values.flat[2] = -9999
+    with pytest.warns(UserWarning, match="such as -9999"):
+        mended = fit(TransferRegressor(), data._replace(**{field: values}))
+    assert error(mended, data) < 1.5 * error(model, data)
+    assert mended.weights_.shape == (60,)
+    with pytest.warns(UserWarning, match="treated as gaps"):
+        assert abs(mended.predict([[0, -9999, 0]])[0]) < 1
+
+
+def test_a_long_tail_is_not_stray(recwarn):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(sigma=2, size=(1075, 3))
+    TransferRegressor().fit(X[:75], X[:75, 0], sample_domain=np.repeat([0, -1], [60, 15])).predict(X[75:])
+    assert not recwarn.list
+
+
+def test_one_huge_residual_does_not_decide_the_verdict():
+    rng, claims = np.random.default_rng(0), 0
+    for _ in range(200):
+        residuals = np.c_[rng.normal(size=(2, 49)), 30 * np.exp(0.3 * rng.normal(size=2))]
+        claims += TransferReport.of(residuals, np.arange(50), None, {}, {0: 1.0}).helped
+    assert claims <= 20
+
+
+def test_repeated_target_rows_do_not_flatter_the_report(data):
+    model = fit(TransferRegressor(), with_target_rows(data, np.tile(np.arange(8), 2)))
+    assert model.report().error > 0.3 * error(model, data)
+
+
+def test_dates_and_ids_are_not_dropped_in_silence():
+    X, y = table(75, 0)
+    days, domain = pd.date_range("2020", periods=75), np.repeat([0, -1], [60, 15])
+    for dates in (days, days.date, days.to_period()):
+        with pytest.raises(ValueError, match=r"'day'.* dates"):
+            TransferRegressor().fit(X.assign(day=dates), y, sample_domain=domain)
+    with pytest.warns(UserWarning, match="Column 'day' has 75 distinct texts"):
+        TransferRegressor().fit(X[["size"]].assign(day=days.astype(str)), y, sample_domain=domain)
+
+
+def test_a_large_target(monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_AVERAGED_ROWS", 50)
+    data = make_data(120, 60)
+    model = fit(TransferRegressor(), data._replace(y_source=10 * data.y_source))
+    assert model.report().n_scored == 40
+    assert error(model, data) < 0.7 * error(alone(data), data)

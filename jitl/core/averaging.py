@@ -21,13 +21,15 @@ class Priors(NamedTuple):
     amplitudes: Array  # (S, C): of each kernel
     offset_precision: Array  # (S,): of a constant term; 0 leaves it free
     noise: Array  # (S, M)
+    mean: Array  # (S, M)
 
 
 class Averaged(NamedTuple):
-    """The fit to all rows is Σ_c kernel_c(x, rows) · coefficients_c + offset."""
+    """The fit to all rows is Σ_c kernel_c(x, rows) · coefficients_c + offset, plus the priors' means by `shares`."""
 
     coefficients: Array  # (C, M)
     offset: Array
+    shares: Array  # (S,)
     residuals: Array  # (sets, E)
     log_evidence: Array  # (S, sets): of the other rows' labels, up to a constant that depends on their count
 
@@ -40,10 +42,11 @@ def average_processes(kernels: Array, priors: Priors, y: Array, present: Array, 
     rows: their labels reach neither the processes nor the weights of the average. A singular prior is left out.
     """
     chex.assert_shape(kernels, (priors.amplitudes.shape[1], len(y), len(y)))
-    chex.assert_shape(priors.noise, (len(priors.amplitudes), len(y)))
-    y, kernels = y * present, kernels * present * present[:, None]
+    chex.assert_shape([priors.noise, priors.mean], (len(priors.amplitudes), len(y)))
+    labels, kernels = y, kernels * present * present[:, None]
 
     def fit(prior: Priors) -> tuple[Array, ...]:
+        y = (labels - prior.mean) * present
         factor = inverse_factor(jnp.tensordot(prior.amplitudes, kernels, 1), jnp.where(present > 0, prior.noise, 1))
         inverse = factor.T @ factor
         pull = (inverse * present).sum(axis=1)
@@ -77,6 +80,7 @@ def average_processes(kernels: Array, priors: Priors, y: Array, present: Array, 
     return Averaged(
         (priors.amplitudes.T * shares) @ duals,
         (shares * offsets).sum(),
+        shares,
         (shares_without[:, :, None] * residuals).sum(axis=0),
         logs_without,
     )

@@ -40,7 +40,10 @@ class LearntKernel(NamedTuple):
         return stationary + (X * jnp.exp(2 * self.slope)) @ Y.T + 1
 
 
-def _penalised_deviance(kernel: LearntKernel, prior: LearntKernel, X: Array, y: Array, present: Array) -> Array:
+def _penalised_deviance(
+    kernel: LearntKernel, prior: LearntKernel, X: Array, y: Array, present: Array
+) -> tuple[Array, Array]:
+    """Also returns the leave-one-out residuals."""
     K = kernel(X, X) * present * present[:, None] + jnp.diag(jnp.where(present > 0, kernel.noise, 1))
     factor = inverse_factor(lax.stop_gradient(K), 0)
     inverse = factor.T @ factor
@@ -48,31 +51,33 @@ def _penalised_deviance(kernel: LearntKernel, prior: LearntKernel, X: Array, y: 
     # The gradient is known in closed form, which is several times cheaper than differentiating the factorisation.
     linear = ((inverse - dual[:, None] * dual) * K).sum()
     deviance = (dual * y).sum() - 2 * jnp.log(jnp.diag(factor)).sum() + (linear - lax.stop_gradient(linear))
-    return (
-        deviance + (((kernel.relevance - prior.relevance) / 1.5) ** 2 + ((kernel.slope - prior.slope) / 2) ** 2).sum()
-    )
+    penalty = ((kernel.relevance - prior.relevance) / 1.5) ** 2 + ((kernel.slope - prior.slope) / 2) ** 2
+    return deviance + penalty.sum(), dual / jnp.diag(inverse)
 
 
 @precise_jit()
-def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Array]:
+def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Array, Array]:
     """One step of Adam on each batch of X (steps, n, D) and y (steps, n); `present` (n,) is 0 at padding.
 
     Also returns how far the features explain the labels: the log-likelihood's gain over white noise, less the prior's
-    penalty, on the last batches. A few dozen steps stop short of the optimum, which regularises.
+    penalty, on the last batches; and the last batch's leave-one-out residuals. A few dozen steps stop short of the
+    optimum, which regularises.
     """
     chex.assert_shape(y, (len(X), len(present)))
     prior = LearntKernel.isotropic(X[0])
     adam = optax.adam(optax.linear_schedule(0.3, 0.05, len(X)), b1=0.6, b2=0.9)
 
-    def step(carry: tuple[LearntKernel, optax.OptState], batch: tuple[Array, Array]) -> tuple[tuple, Array]:
+    def step(carry: tuple[LearntKernel, optax.OptState], batch: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (kernel, state), labels, count = carry, batch[1] * present, present.sum()
-        deviance, slope = jax.value_and_grad(_penalised_deviance)(kernel, prior, batch[0], labels, present)
+        (deviance, residuals), slope = jax.value_and_grad(_penalised_deviance, has_aux=True)(
+            kernel, prior, batch[0], labels, present
+        )
         # A batch that is singular to working precision asks for more noise.
         retreat = jax.tree.map(jnp.zeros_like, prior)._replace(variances=-count * (jnp.arange(3) == 2))
         slope = jax.tree.map(lambda found, safe: jnp.where(jnp.isfinite(deviance), found, safe), slope, retreat)
         updates, state = adam.update(slope, state)
         white = count * (1 + jnp.log((labels**2).sum() / count + _LEAST_NOISE))
-        return (optax.apply_updates(kernel, updates), state), (white - deviance) / 2
+        return (optax.apply_updates(kernel, updates), state), ((white - deviance) / 2, residuals)
 
-    (kernel, _), gains = lax.scan(step, (prior, adam.init(prior)), (X, y))
-    return kernel, jnp.nan_to_num(jnp.nanmean(gains[-3:]))
+    (kernel, _), (gains, residuals) = lax.scan(step, (prior, adam.init(prior)), (X, y))
+    return kernel, jnp.nan_to_num(jnp.nanmean(gains[-3:])), jnp.nan_to_num(residuals[-1])

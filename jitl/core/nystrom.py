@@ -53,6 +53,7 @@ def symmetric(strips: list[Array]) -> Array:
 def nystrom_dual(gram: Array, right: Array, whitening: Array, ridge: ArrayLike, panels: int = 1) -> Array:
     """The coefficients (B, k) of the kernel at the centres, from gram = Σ w φ φᵀ and right = Σ w φ yᵀ (B, k)."""
     chex.assert_shape([gram, whitening], (len(right), len(right)))
-    # A feature that no row touches is pinned to 0, even without a ridge.
-    diagonal = jnp.where(jnp.diag(gram) > 0, ridge, 1).astype(gram.dtype)
+    # Without a ridge, features can outnumber the rows. The least one that rounding allows picks the smallest solution.
+    least = 256 * epsilon(gram) * jnp.diag(gram).max()
+    diagonal = jnp.where(jnp.diag(gram) > 0, jnp.where(ridge == 0, least, ridge), 1).astype(gram.dtype)
     return (eliminate(gram, diagonal, panels).solve(right).T @ whitening).T

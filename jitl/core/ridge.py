@@ -78,7 +78,7 @@ def condition_on_source(
 
 @precise_jit("panels")
 def regress_on_source(K: Array, y: Array, source_weights: Array, source_ridge: ArrayLike, panels: int = 1) -> Array:
-    """The source's dual coefficients (N, M + 1) for each target column of K (N + M, N + M), then for its labels."""
+    """The source's dual coefficients for each target column of K (N + M, N + M), then for each column of y."""
     chex.assert_shape(K, (len(y), len(y)))
     n = len(source_weights)
     source = eliminate(K[:n, :n], row_noise(source_weights, source_ridge), panels)

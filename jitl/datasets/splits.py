@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import minmax_scale
-from sklearn.utils import check_X_y
+from sklearn.utils import check_consistent_length, check_X_y
 
 _MOST_DRAWS = 2000
 
@@ -63,6 +63,8 @@ def draw_split(
 
     For one seed, the source rows do not depend on `n_target`.
     """
+    check_consistent_length(*source)
+    check_consistent_length(*target)
     if not 0 < n_target < len(target[1]):
         raise ValueError(f"n_target must be between 1 and {len(target[1]) - 1}, got {n_target}.")
     if min(n_source, n_test) < 1:

@@ -56,7 +56,8 @@ def load_table(name: str, folder: Folder = None) -> pd.DataFrame:
     paths = [path for suffix in (".csv", ".csv.gz") if (path := Path(folder).expanduser() / (name + suffix)).is_file()]
     if not paths:
         raise FileNotFoundError(f"folder '{folder}' holds neither {name}.csv nor {name}.csv.gz.")
-    table = pd.read_csv(paths[0])
+    # A saved index is no feature.
+    table = pd.read_csv(paths[0], usecols=lambda column: not column.startswith("Unnamed: "))
     missing = [column for column in (spec.label, spec.domain, *spec.features) if column and column not in table]
     if missing:
         raise ValueError(f"'{paths[0]}' lacks the column(s) {missing}.")
@@ -79,9 +80,13 @@ def load_domains(name: str, folder: Folder = None) -> tuple[Rows, Rows]:
         return load_features("kin8nm", folder), load_features("kin8nh", folder)
     table, spec = load_table(name, folder), TABLES[name]
     if spec.domain is None:
-        raise ValueError(f"The {name} table has no natural domains: use threshold_split(*load_features({name!r})).")
+        raise ValueError(f"The {name} table has no natural domains: give its load_features to threshold_split.")
     domain = table.pop(spec.domain)
     is_target = domain.isin(spec.target).to_numpy()
     is_source = domain.isin(spec.source).to_numpy() if spec.source else ~is_target
+    if not (is_source.any() and is_target.any()):
+        raise ValueError(
+            f"The column {spec.domain!r} of {name} must hold {spec.target} and {spec.source or 'other values'}."
+        )
     X, y = _numbers(table, spec)
     return (X[is_source], y[is_source]), (X[is_target], y[is_target])

@@ -152,9 +152,7 @@ class TunedEstimator(WeightingEstimator, ABC):
         """`fit` sets this when it searches. With every hyperparameter fixed, the folds are scored on first use."""
         check_is_fitted(self)
         with computing_in(self._study.dtype):
-            return cv_results(
-                score_grid(self._study.evaluator(Hardware.for_fit(self._study.streams))), self._score_unit
-            )
+            return cv_results(score_grid(self._study.evaluator(Hardware.one_device())), self._score_unit)
 
     def _given_grid(self) -> dict[str, np.ndarray | None]:
         check_choice("standardize", self.standardize, (True, False))
@@ -175,7 +173,7 @@ class TunedEstimator(WeightingEstimator, ABC):
         attributes, params = self._attributes(model, plan), as_params(model.settings)
         members = [(float(share), setting) for share, setting in zip(model.shares, params, strict=True) if share]
         # The study holds a copy of the data, which only scores that are still to come need.
-        attributes |= {"_study": plan.study if model.scores is None else None}
+        attributes |= {"_study": plan.study.sample if model.scores is None else None}
         attributes |= {
             "path_": "low-rank" if plan.study.streams else "exact",
             "best_params_": params[0],

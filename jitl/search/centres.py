@@ -9,6 +9,8 @@ from threadpoolctl import threadpool_limits
 MOST_EXACT_ROWS = 3200
 _USUAL_CENTRES, _MOST_FEATURES = 1024, 1280
 _ROWS_PER_CENTRE, _FEWEST_SAMPLED = 8, 8192
+# How many settings are averaged where each costs a pass over more rows than the whole search read.
+MOST_STREAMED_MEMBERS = 6
 
 
 def default_centres(n_source: int, n_target: int) -> int | None:

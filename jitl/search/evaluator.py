@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jitl.core import Status
+from jitl.search.centres import sample_size
 from jitl.search.exact_ridge import ExactRidge
 from jitl.search.hardware import Hardware
 from jitl.search.low_rank_ridge import LowRankRidge
 from jitl.search.ridge import Ridge
-from jitl.search.sampling import sample_and_whole
+from jitl.search.sampling import sample_and_whole, thinned
 from jitl.search.scores import Scores
 from jitl.search.settings import Settings, distinct, product
 from jitl.search.task import Task
@@ -37,6 +38,12 @@ class Study:
     @property
     def streams(self) -> bool:
         return self.task.n_centres is not None
+
+    @property
+    def sample(self) -> "Study":
+        """A study with the same scores, which holds only the rows that they read."""
+        count = self.task.n_centres
+        return self if count is None else replace(self, task=thinned(self.task, sample_size(count))[0])
 
     def exact(self) -> "Study":
         return replace(self, task=replace(self.task, n_centres=None))
@@ -83,7 +90,7 @@ class Evaluator:
 
     def __init__(self, study: Study, hardware: Hardware) -> None:
         spare_numbers(study.task, hardware)
-        sample, whole = sample_and_whole(study.task)
+        sample, whole = sample_and_whole(study.task, by_label=study.weighting is not None)
         self.study, self.ridge, self.is_sampled = study, _ridge_on(sample, hardware), sample is not whole
         self.space, self._whole = self.ridge.space, _ridge_on(whole, hardware) if self.is_sampled else self.ridge
         self.weighting = study.weighting(self.ridge, study.solver, study.raw_weights) if study.weighting else None
@@ -150,10 +157,12 @@ class Evaluator:
 
     @cached_property
     def _target_ridge(self) -> Ridge:
-        if not self.space.n_source:
-            return self.ridge
-        return _ridge_on(sample_and_whole(self.space.task.without_source())[0], self.space.hardware)
+        """Where some target rows carry no bump, the source's centres shape the model even at strength 0."""
+        task = self.space.task.without_source()
+        return _ridge_on(task, self.space.hardware) if self.space.n_source and not task.n_centres else self.ridge
 
     def _target_only(self, settings: Settings) -> np.ndarray:
         models, model = distinct(settings, ["sigma", "ridge"])
-        return self._target_ridge.shared_folds(product({"source_strength": 1}, models), np.zeros(0))[model]
+        space = self._target_ridge.space
+        alone = product({"source_strength": 0 if space.n_source else 1}, models)
+        return self._target_ridge.shared_folds(alone, space.source_weights)[model]

@@ -8,7 +8,7 @@ from jax import Array
 
 from jitl.core import gaussian_kernel, nystrom_whitening
 from jitl.core.elimination import eliminate, panel_count
-from jitl.core.precision import precise_jit
+from jitl.core.precision import epsilon, precise_jit
 from jitl.core.ridge import row_noise
 from jitl.search import low_rank_programs as programs
 from jitl.search.batching import rows_of
@@ -41,7 +41,7 @@ def _tamed(X: Array, y: Array, present: Array, dual: Array, sigma: float, ridge:
     by what the other rows add to the fit.
     """
     K = gaussian_kernel(X, X, sigma)
-    factor = eliminate(K, row_noise(present, ridge), 1)
+    factor = eliminate(K, row_noise(present, jnp.maximum(ridge, 4 * epsilon(K) * len(K))), 1)
     alone = factor.solve(y[:, None])
     return (alone + factor.solve(K @ (dual[:, None] - alone)))[:, 0] * present
 
@@ -118,18 +118,18 @@ class LowRankRidge(Ridge):
         systems = table({**columns_of(settings), "source_strength": 1, "source": 0, "target": -1, "centre": 0})
         space, centres = self.space, self.space.task.bumps()[0].padded()
         duals = self._duals(systems, space.source_weights[None], space.target_weights[None])[:, : space.n_bumps]
-        share = centres.weights.sum() / (space.source_weights.sum() * space.task.multiplicity[0])
         arrays = [array.astype(space.task.dtype) for array in centres]
         return np.array(
             [
-                _tamed(*arrays, dual.astype(space.task.dtype), float(sigma), float(ridge * share))
+                _tamed(*arrays, dual.astype(space.task.dtype), float(sigma), float(ridge * space.bump_share))
                 for dual, sigma, ridge in zip(duals, systems["sigma"], systems["ridge"], strict=True)
             ]
         )
 
     def shared_folds(self, settings: Settings, weights: np.ndarray) -> np.ndarray:
         space = self.space
-        if not space.n_source or space.n_target > _MOST_CONDITIONED_ROWS or not settings["ridge"].all():
+        positive = (settings["ridge"] * settings["source_strength"]).all()
+        if not (space.n_source and positive) or space.n_target > _MOST_CONDITIONED_ROWS:
             return self._residuals(settings, weights[None], np.zeros((len(settings), len(space.task.splits))))
         residuals = np.empty((len(settings), *space.folds.left_out.shape))
         for sigma in np.unique(settings["sigma"]):

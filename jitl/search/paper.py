@@ -43,8 +43,12 @@ def choose_klitl_weights(evaluator: Evaluator, weighting: Weighting) -> Settings
     space, settings = evaluator.space, product({name: evaluator.study.grid[name] for name in weighting.parameters})
     if len(settings) == 1:
         return settings
-    parts = min(_SOURCE_PARTS, len(space.task.source.y))
-    sources = (np.arange(space.n_source) % parts == np.arange(parts)[:, None]) & (space.source_weights > 0)
+    parts = min(_SOURCE_PARTS, len(space.task.bumps()[0].y))
+    part = np.arange(space.n_source) % parts
+    if space.task.centres is not None:
+        # Every part needs some bumps.
+        part[space.task.centres[0]] = np.arange(len(space.task.centres[0])) % parts
+    sources = (part == np.arange(parts)[:, None]) & (space.source_weights > 0)
     labelled = space.target_weights > 0
     fitted = weighting.fit(settings, np.tile(labelled, (parts, 1)), sources)
     return Scores(settings, -fitted.target_fit[:, :, labelled].mean(axis=2), fitted.status.max(axis=1)).best()

@@ -47,18 +47,27 @@ def thinned(task: Task, most: int) -> tuple[Task, tuple[np.ndarray, np.ndarray]]
     )
 
 
-def sample_and_whole(task: Task) -> tuple[Task, Task]:
-    """The task to tune on, and the one to fit, with the same centres. They are one object if no row is left out."""
+def sample_and_whole(task: Task, by_label: bool) -> tuple[Task, Task]:
+    """The task to tune on, and the one to fit, with the same centres. They are one object if no row is left out.
+
+    `by_label` spreads the source's centres over its labels too, as a weight function of (x, y) needs.
+    """
     if task.n_centres is None:
         return task, task
     sample, (source_rows, target_rows) = thinned(task, sample_size(task.n_centres))
-    source, target = (_centres(rows, task.n_centres) for rows in (sample.source, sample.target))
+    X, y, weights = sample.source
+    if by_label and len(y) and np.ptp(y):
+        X = np.c_[X, y / y.std() * (np.sqrt(X.var(axis=0).mean()) or 1)]
+    source, target = (
+        _centres(X, weights, task.n_centres),
+        _centres(sample.target.X, sample.target.weights, task.n_centres),
+    )
     sample = replace(sample, centres=(source, target))
     if sample.source is task.source and sample.target is task.target:
         return sample, sample
     return sample, replace(task.whole(), centres=(source_rows[source], target_rows[target]))
 
 
-def _centres(rows: Domain, count: int) -> np.ndarray:
-    weighty = np.flatnonzero(rows.weights)
-    return weighty[choose_centres(rows.X[weighty], count)] if len(weighty) else np.arange(len(rows.y[:1]))
+def _centres(X: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    weighty = np.flatnonzero(weights)
+    return weighty[choose_centres(X[weighty], count)] if len(weighty) else np.arange(len(X[:1]))

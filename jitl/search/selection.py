@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitl.core import Status
+from jitl.search.centres import MOST_STREAMED_MEMBERS
 from jitl.search.evaluator import Evaluator, Fitted, HeldOut
 from jitl.search.exact_ridge import evidence
 from jitl.search.sampling import thinned
@@ -19,8 +20,6 @@ _CONCENTRATION = 1 / 3
 # Added to the deviance for each degree of freedom.
 _COST_PER_DEGREE = 0.3
 _MOST_MEMBERS = 16
-# Where each member with its own weights costs a pass over more rows than the whole search read.
-_MOST_STREAMED_MEMBERS = 6
 _MOST_EVIDENCE_ROWS = 1024
 
 
@@ -69,7 +68,7 @@ def fit_best(
     """Fit the best setting, or average those with the most `votes`. One that fails here is marked and left out."""
     errors, status = scores.errors.copy(), scores.status.copy()
     scores = Scores(scores.settings, errors, status)
-    most = _MOST_STREAMED_MEMBERS if evaluator.is_sampled and evaluator.weighting else _MOST_MEMBERS
+    most = MOST_STREAMED_MEMBERS if evaluator.is_sampled and evaluator.weighting else _MOST_MEMBERS
     while True:
         best = scores.ranking()[:1]
         shares = np.zeros(len(status)) if votes is None else np.where(status == Status.CONVERGED, votes, 0)

@@ -97,7 +97,7 @@ class DITLWeighting(Weighting):
     def _solve(self, settings: Settings, masks: FoldMasks, sources: np.ndarray, folds_at_once: int) -> Alphas:
         space = self.space
         size = 4 * (folds_at_once * space.n_target + len(masks.live)) * (space.n_bumps + space.n_target)
-        return space.map(
+        solved = space.map(
             programs.ditl_alphas,
             masks,
             self._items(settings),
@@ -107,6 +107,7 @@ class DITLWeighting(Weighting):
             folds_at_once=folds_at_once,
             vectorise=not space.hardware.is_cpu,
         )
+        return solved._replace(alpha=solved.alpha / space.bump_share**0.5)
 
     def unit(self, name: str, settings: Settings) -> np.ndarray:
         """Gamma's unit weighs as much as one target row does."""
@@ -128,7 +129,10 @@ class DITLWeighting(Weighting):
         known = self._source_duals
         missing = models[[key not in known for key in models.tolist()]]
         if len(missing):
-            known.update(zip(missing.tolist(), self.ridge.fit_source(missing), strict=True))
+            # With few bumps the coefficients are larger. Scaling them, and alpha back, lets gamma mean what it does
+            # on the exact path.
+            duals = self.ridge.fit_source(missing) * self.space.bump_share**0.5
+            known.update(zip(missing.tolist(), duals, strict=True))
         self._source_duals = dict(list(known.items())[-_SOURCE_MODELS_KEPT:])
         return np.stack([known[key] for key in models.tolist()])
 

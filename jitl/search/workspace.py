@@ -42,7 +42,7 @@ def spare_numbers(task: Task, hardware: Hardware) -> int:
         remedy = "the exact path holds their count squared, so use a sample of the rows, or n_centers where it exists"
         return hardware.spare_numbers(_MATRICES_HELD * size**2, task.dtype, work, remedy)
     needed = low_rank_numbers(sum(counts), task.source.X.shape[1], size)
-    needed += _MATRICES_HELD * min(counts[1], sample_size(task.n_centres)) * bumps[0]
+    needed += _MATRICES_HELD * min(counts[1], sample_size(task.n_centres)) * bumps[0] + 6 * len(task.splits) * counts[1]
     remedy = "lower n_centers, or use a sample of the rows"
     return hardware.spare_numbers(needed, task.dtype, f"{work} with up to {size:,} centres", remedy)
 
@@ -57,6 +57,11 @@ class Workspace:
         self.n_bumps, self._spare_numbers = padded_size(len(task.bumps()[0].y)), spare_numbers(task, hardware)
         self.source_weights = pad(task.source.weights, self.n_source)
         self.target_weights, self.folds = pad(task.target.weights, self.n_target), task.folds()
+
+    @property
+    def bump_share(self) -> float:
+        """The share of the source's rows that carry a bump."""
+        return len(self.task.bumps()[0].y) / (len(self.task.source.y) * self.task.multiplicity[0])
 
     @cached_property
     def rows(self) -> Rows:

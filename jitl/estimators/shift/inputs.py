@@ -70,4 +70,5 @@ def parse_shift(
         if count < 2:
             raise ValueError(f"{name} gives a domain {count} sample(s), and at least 2 are needed of each.")
     stacked = target_rows if X_target is None else None
-    return ShiftSamples(given.X[source_rows], target, source_rows, stacked, groups, given.columns, len(given.X))
+    source = given.X if len(source_rows) == len(given.X) else given.X[source_rows]
+    return ShiftSamples(source, target, source_rows, stacked, groups, given.columns, len(given.X))

@@ -17,7 +17,9 @@ from jitl.estimators.base import seeded_clone
 from jitl.estimators.inputs import features
 from jitl.estimators.ridge import WeightedKernelRidge
 from jitl.estimators.shift.validation import RowLoss, loss_function, row_losses
+from jitl.search.centres import sample_size, sampled_rows
 from jitl.search.hardware import Hardware, computing_in, widest_dtype
+from jitl.search.sampling import restricted
 from jitl.search.scores import chunks_of
 from jitl.search.settings import as_params
 from jitl.search.task import Domain, Split
@@ -80,7 +82,13 @@ class Validation(NamedTuple):
     def _cross_validate_ridge(self, model: WeightedKernelRidge, weights: np.ndarray) -> Scored:
         """Our ridge's whole grid goes through the search layer at once."""
         plan = clone(model).set_params(cv=self.splits)._plan(self.X, self.y, sample_weight=weights)
-        task, n, unit = plan.study.task, len(self.y), plan.scaling.label_unit
+        task, kept, unit = plan.study.task, np.arange(len(self.y)), plan.scaling.label_unit
+        if task.n_centres and len(kept) > (room := sample_size(task.n_centres) - _PROBE_ROWS):
+            # The search's own sample would favour heavy rows, and lose the probes.
+            kept = sampled_rows(len(kept), room)
+            splits, multiplicity = restricted(task.splits, kept, len(self.y)), (1.0, len(self.y) / room)
+            task = replace(task, target=task.target.rows(kept), splits=splits, multiplicity=multiplicity)
+        n = len(kept)
         # Every fold also predicts some target rows, which pose as held-out rows with a label of 0.
         probes = plan.scaling.features(self.X_target[:: -(-len(self.X_target) // _PROBE_ROWS)])
         rows = Domain(
@@ -89,7 +97,7 @@ class Validation(NamedTuple):
         splits = [(train, np.r_[test, n : len(rows.y)]) for train, test in task.splits]
         with computing_in(task.dtype):
             evaluator = replace(plan.study, task=replace(task, target=rows, splits=splits)).evaluator(
-                Hardware.one_device()
+                Hardware.for_fit(plan.study.streams)
             )
             settings, folds = evaluator.expand(), evaluator.space.folds
             chunks = chunks_of(settings, evaluator.chunk_size)
@@ -97,7 +105,8 @@ class Validation(NamedTuple):
         loss, errors, at_probes = loss_function(self.loss, model), np.empty(residuals.shape[:2]), []
         for fold, (left_out, scored) in enumerate(zip(folds.left_out, folds.test_shares > 0, strict=True)):
             held_out = scored & (left_out < n)
-            y, ratios = self.y[left_out[held_out]], self.ratios[left_out[held_out]]
+            positions = kept[left_out[held_out]]
+            y, ratios = self.y[positions], self.ratios[positions]
             errors[:, fold] = [np.mean(ratios * loss(y, y - residual[held_out])) for residual in residuals[:, fold]]
             at_probes.append(residuals[:, fold, left_out >= n])
         # A default grid holds settings that run wild where only the target goes. No source row shows that, but the

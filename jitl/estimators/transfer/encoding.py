@@ -1,5 +1,6 @@
 """Turns tables with categories and gaps into finite numbers."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,10 @@ def _is_categorical(name: Any, column: pd.Series) -> bool:
     if column.dtype.kind != "O":
         return False
     values = column.dropna()
+    if pd.api.types.infer_dtype(values) in ("date", "datetime", "time", "timedelta", "period"):
+        raise ValueError(
+            f"column {name!r} holds dates or durations: convert them to numbers, in a unit of your choice."
+        )
     numeric = pd.to_numeric(values, errors="coerce").notna()
     if not numeric.all() and numeric.mean() > 0.5:
         raise ValueError(
@@ -59,6 +64,13 @@ class Encoding(NamedTuple):
             values = pd.concat([_values(X, position) for X in tables.values()])
             counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
             levels[position] = [*counts.index[counts > 1][:_MOST_LEVELS], *([None] if values.isna().any() else [])]
+            if len(counts) > _MOST_LEVELS and counts.iloc[:_MOST_LEVELS].sum() < counts.sum() / 2:
+                name = pd.DataFrame(next(iter(tables.values()))).columns[position]
+                warnings.warn(
+                    f"Column {name!r} has {len(counts)} distinct texts, such as {counts.index[0]!r}, and at most "
+                    f"{_MOST_LEVELS} are used. Drop it if it holds ids; convert it if it holds dates or numbers.",
+                    stacklevel=4,
+                )
         medians, with_gaps = np.zeros(numbers[0].shape[1]), []
         for position in range(len(medians)):
             column = np.concatenate([values[:, position] for values in numbers])

@@ -17,12 +17,14 @@ from jitl.search.streaming import Stream
 from jitl.search.task import Domain, pad, padded_rows
 from jitl.search.transfer.corrections import Uncertainty, fit_correction
 from jitl.search.transfer.nesting import Nesting
-from jitl.search.transfer.process import LearntBasis, learnt, regress
+from jitl.search.transfer.process import Covariance, LearntBasis, learnt, regress
 
 # Beyond this many target rows, one learnt kernel replaces the average over many.
 _MOST_AVERAGED_ROWS, _MOST_PILOT_ROWS = 1024, 2048
 # The agreement weights are refitted for every training set, so they learn from a sample.
 _AGREEING_SOURCE_ROWS, _AGREEING_TARGET_ROWS = 896, 384
+# The centres of bumps on the standardised label.
+_BANDS = np.linspace(-3, 3, 9)
 
 
 def pilot_rows(count: int) -> np.ndarray:
@@ -50,38 +52,42 @@ class Fitter(NamedTuple):
     stream: Stream
     n_centers: int | str | None
 
-    def kernel(self, Z: np.ndarray, z: np.ndarray) -> tuple[LearntKernel, float]:
-        """The learnt kernel, and the gain in log-likelihood that the features bring."""
-        return learnt(self.stream, Z, (z - z.mean()) / (z.std() or 1))
-
-    def source(self, view: View, Z: np.ndarray, z: np.ndarray, kernel: LearntKernel) -> SourceFit:
+    def source(self, view: View, Z: np.ndarray, z: np.ndarray, covariance: Covariance) -> SourceFit:
         centre, unit = float(z.mean()), float(z.std()) or 1
         averaged = not len(pilot_rows(len(self.target.y)))
         probes = padded_rows(view.features(self.target.X)) if averaged else Z[:0]
-        rows, n_centres = (Z, (z - centre) / unit), checked_centres(self.n_centers, len(z), 0)
-        basis, (solved,) = regress(self.stream, kernel, rows, np.ones((1, len(z))), probes, n_centres)
-        return SourceFit(Process(basis, solved[:, -1], centre, unit), Uncertainty(basis, solved[:, :-1]))
+        labels = ((z - centre) / unit)[:, None]
+        bands = np.exp(-((labels - _BANDS) ** 2) / 2)
+        rows, n_centres = (Z, np.c_[bands - bands.mean(axis=0), labels]), checked_centres(self.n_centers, len(z), 0)
+        basis, (solved,) = regress(self.stream, covariance, rows, np.ones((1, len(z))), probes, n_centres)
+        uncertainty = Uncertainty(basis, solved[:, : len(probes)], solved[:, len(probes) : -1])
+        return SourceFit(Process(basis, solved[:, -1], centre, unit), uncertainty)
 
     def corrected(self, guess: Guess, uncertainty: Uncertainty | None) -> tuple[Corrected, np.ndarray, np.ndarray]:
-        """The member, its predictions, and each training set's log evidence, which a large target does without."""
+        """The member, its predictions, and each training set's log evidence."""
         rows, warp, masks = guess(self.target.X), guess.view.label_warp, self.nesting.masks
         z, pilot = warp(self.target.y), pilot_rows(len(rows))
-        if len(pilot):
-            correction, predictions = self._learnt_correction(rows, z - rows[:, -1], pilot)
-            predictions, evidence = predictions + rows[:, -1], np.zeros(len(masks))
-        else:
-            correction, predictions, evidence = fit_correction(rows, z, uncertainty, self.nesting, self.stream.dtype)
+        correction, slope, predictions, evidence = (
+            self._learnt_correction(rows, z, pilot)
+            if len(pilot)
+            else fit_correction(rows, z, uncertainty, self.nesting, self.stream.dtype)
+        )
         low, high = np.where(masks, z, np.inf).min(axis=1), np.where(masks, z, -np.inf).max(axis=1)
-        member = Corrected(guess, correction, (float(low[0]), float(high[0])))
+        member = Corrected(guess, slope, correction, (float(low[0]), float(high[0])))
         return member, warp.inverse(predictions, low[:, None], high[:, None]), evidence
 
-    def _learnt_correction(self, rows: np.ndarray, errors: np.ndarray, pilot: np.ndarray) -> tuple[Any, np.ndarray]:
-        centre, unit = float(errors[pilot].mean()), float(errors[pilot].std()) or 1
-        kernel, _ = self.kernel(rows[pilot], errors[pilot])
-        n_centres, masks = checked_centres(self.n_centers, len(rows), 0), self.nesting.masks.astype(np.float32)
-        basis, solved = regress(self.stream, kernel, (rows, (errors - centre) / unit), masks, rows[:0], n_centres)
-        predictions = self.stream.expand(basis, rows, solved[:, :, 0]) * unit + centre
-        return Process(basis, solved[0, :, 0], centre, unit), predictions
+    def _learnt_correction(
+        self, rows: np.ndarray, z: np.ndarray, pilot: np.ndarray
+    ) -> tuple[Any, float, np.ndarray, np.ndarray]:
+        """`fit_correction` for a large target, whose held-out errors need no help from the evidence."""
+        guess, masks = rows[:, -1], self.nesting.masks.astype(np.float32)
+        (slope, centre), *_ = np.linalg.lstsq(np.c_[guess[pilot], np.ones(len(pilot))], z[pilot])
+        errors = z - slope * guess - centre
+        unit, covariance = float(errors[pilot].std()) or 1, learnt(self.stream, rows[pilot], errors[pilot]).covariance
+        n_centres = checked_centres(self.n_centers, len(rows), 0)
+        basis, solved = regress(self.stream, covariance, (rows, errors[:, None] / unit), masks, rows[:0], n_centres)
+        predictions = self.stream.expand(basis, rows, solved[:, :, 0]) * unit + centre + slope * guess
+        return Process(basis, solved[0, :, 0], float(centre), unit), float(slope), predictions, np.zeros(len(masks))
 
     def agreeing(self, view: View, Z: np.ndarray, z: np.ndarray) -> tuple[Direct, np.ndarray, np.ndarray]:
         """The member, its predictions, and every source row's weight, with a mean of 1."""
@@ -95,7 +101,7 @@ class Fitter(NamedTuple):
         kernel, (duals, tolerances) = jax.device_get(
             _agreeing_fits(*arrays, masks.astype(dtype), centres.astype(dtype))
         )
-        basis = LearntBasis(kernel, arrays[0])
+        basis = LearntBasis(Covariance(kernel, np.zeros(1, dtype), np.ones(1, dtype)), arrays[0])
         predictions = self.stream.expand(basis, Z_target, duals) + centres[:, None]
         misfit = z - self.stream.expand(basis, Z, duals[:1])[0] - centres[0]
         weights = len(z) * softmax(-(misfit**2) / (2 * tolerances[0]))

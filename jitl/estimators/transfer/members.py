@@ -52,16 +52,17 @@ class Corrected(NamedTuple):
     """A guess, plus what the target's labels add to it."""
 
     guess: Guess
+    slope: float
     correction: Correction | Process
     label_range: tuple[float, float]
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         rows = self.guess(X)
         if isinstance(self.correction, Process):
-            z = rows[:, -1] + self.correction(rows)
+            z = self.correction(rows)
         else:
             z = in_blocks(corrected, rows, (self.correction,))
-        return self.guess.view.label_warp.inverse(z, *self.label_range)
+        return self.guess.view.label_warp.inverse(self.slope * rows[:, -1] + z, *self.label_range)
 
 
 class Direct(NamedTuple):

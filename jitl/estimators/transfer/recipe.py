@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.validation import has_fit_parameter
 
@@ -11,10 +12,11 @@ from jitl.estimators.base import seeded_clone
 from jitl.estimators.inputs import blaming
 from jitl.estimators.transfer.fitting import Fitter
 from jitl.estimators.transfer.members import Candidate, Guess
-from jitl.estimators.transfer.sources import Source, examined, parts_of, pooled
+from jitl.estimators.transfer.sources import Source, examined, held_out_error, parts_of, pooled
 from jitl.estimators.transfer.views import View, views_of
 from jitl.search.centres import sampled_rows
 from jitl.search.task import Domain
+from jitl.search.transfer.process import learnt
 
 # The prior shares of each kind of member.
 _TARGET_ONLY, _AGREEING, _CORRECTED = 0.25, 0.12, 0.63
@@ -41,11 +43,13 @@ class Recipe(NamedTuple):
         for view in views:
             member, predictions, alone[view.name] = self.fitter.corrected(Guess(view), None)
             found.append(Candidate(f"target only{view.name}", member, predictions, _TARGET_ONLY / len(views), {}))
+        if not len(ids):
+            return found, weights
+        member, predictions, weights = self.fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y))
+        if np.ptp(rows.y) > 0 and (not sources or any(source.related for source in sources)):
+            found.append(Candidate("agreeing source rows", member, predictions, _AGREEING, parts_of(ids, weights)))
         if not usable.any():
             return found, weights
-        if not sources or any(source.related for source in sources):
-            member, predictions, weights = self.fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y))
-            found.append(Candidate("agreeing source rows", member, predictions, _AGREEING, parts_of(ids, weights)))
         pool = pooled(self.fitter, plain, rows, ids, sources)
         for source in sources:
             name = f"source {source.id}" if self.several_sources else "source"
@@ -70,23 +74,32 @@ class Recipe(NamedTuple):
         self, name: str, source: Source, views: list[View], alone: dict[str, np.ndarray], prior: float
     ) -> Iterator[Candidate]:
         """`alone` is the target-only log evidence in each view."""
-        (X, y, _), (process, uncertainty), plain, guesses = source.rows, source.fitted, views[0], {}
-        if source.predictable:
+        (X, y, _), (process, uncertainty), plain = source.rows, source.fitted, views[0]
+        guesses, errors = {}, {plain.name: source.error}
+        if source.informative:
             guesses[""] = Guess(plain, process), uncertainty
             guesses[", with trees"] = Guess(plain, process, _trees(plain, X, y)), uncertainty
             for view in views[1:]:
                 Z, z = view.features(X), view.label_warp(y)
-                fitted = self.fitter.source(view, Z, z, self.fitter.kernel(Z, z)[0])
+                found = learnt(self.fitter.stream, Z, z)
+                fitted, errors[view.name] = (
+                    self.fitter.source(view, Z, z, found.covariance),
+                    held_out_error(view, y, found),
+                )
                 guesses[view.name] = Guess(view, fitted.process), fitted.uncertainty
+        # The source has many more labels than the target to say which view suits them.
+        liking = softmax(-min(len(y), 600) / 40 * np.log(list(errors.values()))) + 0.025
+        preference = dict(zip(errors, liking, strict=True))
         for kind, estimator in self.outside.items():
             if not has_fit_parameter(estimator, "sample_domain"):
                 with blaming(f"members[{kind!r}]"):
                     guesses[f", {kind}"] = Guess(plain, outside=seeded_clone(estimator, 0).fit(X, y)), uncertainty
+        prior /= sum(preference[guess.view.name] for guess, _ in guesses.values()) or 1
         for kind, (guess, doubt) in guesses.items():
             member, predictions, evidence = self.fitter.corrected(guess, doubt)
             # Ten held-out errors seldom expose a misleading source, but the marginal likelihood does.
             trust = np.exp(np.nan_to_num(evidence - alone[guess.view.name], nan=0).clip(-20, 0))
-            yield Candidate(name + kind, member, predictions, trust * prior / len(guesses), source.parts)
+            yield Candidate(name + kind, member, predictions, trust * prior * preference[guess.view.name], source.parts)
 
 
 def _trees(view: View, X: np.ndarray, y: np.ndarray) -> ExtraTreesRegressor:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 from jitl.estimators import inputs
 from jitl.estimators.base import WeightingEstimator, checked_centres, checked_dtype, checked_number
 from jitl.estimators.splits import target_splits
+from jitl.estimators.transfer.data import copies, read
 from jitl.estimators.transfer.encoding import Encoding
 from jitl.estimators.transfer.fitting import Fitter, pilot_rows
 from jitl.estimators.transfer.members import Candidate, Member
 from jitl.estimators.transfer.recipe import Recipe
 from jitl.estimators.transfer.report import TransferReport
+from jitl.estimators.transfer.strays import Fences
 from jitl.search.hardware import Hardware, computing_in
 from jitl.search.scores import chunks_of
 from jitl.search.streaming import Stream
@@ -61,6 +64,7 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     member_shares_: dict[str, float]
     _encoding: Encoding
+    _fences: Fences
     _blend: list[tuple[float, Member]]
     _report: TransferReport | None
     _held_out_errors: np.ndarray
@@ -90,20 +94,9 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
     ) -> Self:
         """Fit, on any form of data that `DITL.fit` takes. Each id of 0 or more in `sample_domain` is its own source."""
         outside, dtype = self._outside_members(), checked_dtype(self.dtype)
-        inputs.require_labels(y)
-        tables = {"X": X} if X_target is None else {"X (X_source)": X, "X_target": X_target}
-        inputs.check_columns("X_target", inputs.column_names(X_target), "X (X_source)", inputs.column_names(X))
-        encoding = Encoding.of(tables)
-        rows, target_rows, *_ = [encoding(table, encoding.numbers(name, table)) for name, table in tables.items()] + [
-            None
-        ]
-        source, target, groups, _ = inputs.parse(
-            rows, y, X_target=target_rows, y_target=y_target, sample_domain=sample_domain, groups=groups
-        )
-        if len(source.y) + len(target.y) == 1:
-            raise ValueError("X has only 1 sample, and cross-validation needs at least 2.")
-        ids = np.zeros(len(source.y)) if sample_domain is None else np.asarray(sample_domain, float).ravel()
-        ids, largest = ids[ids >= 0].astype(int), max(len(source.y), len(target.y))
+        source, ids, kept, target, groups, encoding, fences = read(X, y, X_target, y_target, sample_domain, groups)
+        groups = copies(target) if groups is None and isinstance(self.cv, Integral) else groups
+        largest = max(len(source.y), len(target.y))
         n_centres, splits = checked_centres(self.n_centers, largest, 0), target_splits(self.cv, target, groups)
         if len(splits) > _MOST_SPLITS:
             raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
@@ -116,7 +109,8 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         attributes = _blended(candidates, nesting, target.y, groups, np.unique(ids).tolist())
         attributes |= {
             "_encoding": encoding,
-            "weights_": weights,
+            "_fences": fences,
+            "weights_": np.bincount(np.flatnonzero(kept), weights * len(kept) / max(1, len(ids)), len(kept)),
             "path_": "exact" if n_centres is None else "low-rank",
         }
         return self._set_fitted(
@@ -126,7 +120,7 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Predict the target's label for each row of X."""
         check_is_fitted(self)
-        rows = self._encoding(X, self._checked_rows(X, self._encoding.numbers))
+        rows = self._fences.mended("X", self._encoding(X, self._checked_rows(X, self._encoding.numbers)))
         blocks = chunks_of(rows, _ROWS_AT_ONCE)
         return np.concatenate([np.sum([share * member(X) for share, member in self._blend], axis=0) for X in blocks])
 
@@ -137,10 +131,11 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         the larger of the largest residual and Student's t bound.
         """
         confidence, errors = checked_number("confidence", confidence, 1e-6, 1 - 1e-6), self._errors()
-        count = len(errors)
-        rank = int(np.ceil((count + 1) * confidence - 1e-9))
-        student = stats.t.ppf((1 + confidence) / 2, count) * np.hypot.reduce(errors) / np.sqrt(count)
-        reach = errors[rank - 1] if rank <= count else max(errors[-1], student)
+        # Repeated splits score a row several times, which makes it no more informative.
+        count = self.report().n_scored
+        rank = int(np.ceil(np.ceil((count + 1) * confidence - 1e-9) * len(errors) / count))
+        student = stats.t.ppf((1 + confidence) / 2, count) * np.hypot.reduce(errors) / np.sqrt(len(errors))
+        reach = errors[rank - 1] if rank <= len(errors) else max(errors[-1], student)
         return self.predict(X)[:, None] + [-reach, reach]
 
     def report(self) -> TransferReport:
@@ -193,7 +188,7 @@ def _blended(
     if nesting.outer:
         tested = np.concatenate([layer.test for layer in nesting.outer])
         source_shares = {source: sum(share * c.sources.get(source, 0) for share, c in pairs) for source in sources}
-        report = TransferReport.of(held_out, tested if groups is None else groups[tested], member_shares, source_shares)
+        report = TransferReport.of(held_out, tested, groups, member_shares, source_shares)
     return {
         "_blend": [(share, candidate.member) for share, candidate in pairs if share],
         "_held_out_errors": np.sort(np.abs(held_out[0])),

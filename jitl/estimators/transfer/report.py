@@ -24,6 +24,13 @@ def _standard_error(terms: np.ndarray, units: np.ndarray) -> float:
     return float(_OVERLAP * np.sqrt((totals**2).sum() * len(totals) / max(1, len(totals) - 1)) / len(terms))
 
 
+def _log_ratio_error(losses: np.ndarray, units: np.ndarray) -> float:
+    """The jackknife's standard error. The usual one would vanish just when a single row decides both errors."""
+    totals = np.array([np.bincount(units, row) for row in losses])
+    others = np.maximum(totals.sum(axis=1, keepdims=True) - totals, 1e-24)
+    return float(_OVERLAP * np.log(others[0] / others[1]).std() * np.sqrt(totals.shape[1] - 1))
+
+
 @dataclass(frozen=True, repr=False)
 class TransferReport:
     """Mean squared errors on held-out target rows, whose labels reached neither the members nor their blend.
@@ -49,17 +56,21 @@ class TransferReport:
     def of(
         cls,
         residuals: np.ndarray,
-        units: np.ndarray,
+        rows: np.ndarray,
+        groups: np.ndarray | None,
         member_shares: dict[str, float],
         source_shares: dict[int, float],
     ) -> "TransferReport":
-        """`residuals` (2, n) are the blend's and the target's alone. `units` names the row or group of each."""
-        units, size = np.unique(units, return_inverse=True)[1], float(np.abs(residuals).max()) or 1
+        """`residuals` (2, n) are the blend's and the target's alone. `rows` names the target row of each."""
+        units, size = (
+            np.unique(rows if groups is None else groups[rows], return_inverse=True)[1],
+            float(np.abs(residuals).max()) or 1,
+        )
         losses = (residuals / size) ** 2 + 1e-24
         means = losses.mean(axis=1)
         ratio = float(means[0] / means[1])
         quantile = stats.t.ppf((1 + _CONFIDENCE) / 2, units.max()) if units.max() else np.inf
-        reach = quantile * (_standard_error(losses[0] / means[0] - losses[1] / means[1], units) + 1e-12)
+        reach = quantile * (_log_ratio_error(losses, units) + 1e-12)
         low, high = (ratio * np.exp([-reach, min(reach, 100)])).tolist()
         verdict = "helped" if high < 1 else "hurt" if low > 1 else "unclear"
         errors = [float(value) * size * size for row in losses for value in (row.mean(), _standard_error(row, units))]
@@ -72,7 +83,7 @@ class TransferReport:
             errors[3],
             ratio,
             (low, high),
-            residuals.shape[1],
+            len(np.unique(rows)),
             member_shares,
             source_shares,
             max(0.0, 1 - borrowed),
@@ -84,7 +95,9 @@ class TransferReport:
 
     def _summary(self) -> str:
         if self.verdict == "unused":
-            cause = "No source's labels follow its features." if self.source_shares else "There is no source."
+            tried = any(not name.startswith("target only") for name in self.member_shares)
+            cause = "It added nothing." if tried else "No source's labels follow its features."
+            cause = cause if self.source_shares else "There is no source."
             return f"{cause} The model rests on the target alone."
         low, high = self.ratio_interval
         return f"The error is {self.ratio:.2f} times that of the target alone (90% interval: {low:.2f} to {high:.2f})."

@@ -9,6 +9,7 @@ from jitl.estimators.transfer.fitting import Fitter, SourceFit
 from jitl.estimators.transfer.views import View
 from jitl.search.centres import sampled_rows
 from jitl.search.task import Domain
+from jitl.search.transfer.process import Learnt, learnt
 
 # Smaller and further sources count only in the pool.
 _FEWEST_ROWS, _MOST_SOURCES = 10, 32
@@ -22,8 +23,9 @@ class Source(NamedTuple):
     rows: Domain
     parts: dict[int, float]
     fitted: SourceFit  # in the plain view
-    predictable: bool
-    related: bool
+    error: float  # its process's, on its own rows
+    informative: bool
+    related: bool  # informative, or too small to tell
 
 
 def parts_of(ids: np.ndarray, weights: np.ndarray | None = None) -> dict[int, float]:
@@ -33,15 +35,32 @@ def parts_of(ids: np.ndarray, weights: np.ndarray | None = None) -> dict[int, fl
     return dict(zip(distinct.tolist(), (totals / totals.sum()).tolist(), strict=True))
 
 
+def held_out_error(view: View, y: np.ndarray, found: Learnt) -> float:
+    """The mean squared leave-one-out error of a view's kernel, in units of the labels' range."""
+    y, z = y[found.rows], view.label_warp(y[found.rows])
+    predictions = view.label_warp.inverse(z - found.residuals, z.min(), z.max())
+    return float(np.mean(((y - predictions) / (np.ptp(y) or 1)) ** 2)) + 1e-30
+
+
 def _examine(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray, which: np.ndarray) -> Source:
     rows = rows if which.all() else rows.rows(which)
     Z, z = view.features(rows.X), view.label_warp(rows.y)
-    kernel, gain = fitter.kernel(Z, z)
-    predictable = gain > _RELATED * min(1, len(z) / _ROWS_TO_TELL)
+    found = learnt(fitter.stream, Z, z)
+    predictable = np.ptp(z) > 0 and found.gain > _RELATED * min(1, len(z) / _ROWS_TO_TELL)
     # Labels that mix two regimes can have a flat mean, but then their spread follows the features.
-    related = predictable or len(z) < _ROWS_TO_TELL or fitter.kernel(Z, np.abs(z - z.mean()))[1] > _RELATED
-    fitted = fitter.source(view, Z, z, kernel)
-    return Source(int(ids[which][0]), rows, parts_of(ids[which]), fitted, predictable, related)
+    informative = predictable or (
+        np.ptp(spread := np.abs(z - z.mean())) > 1e-9 and learnt(fitter.stream, Z, spread).gain > _RELATED
+    )
+    fitted, related = fitter.source(view, Z, z, found.covariance), informative or len(z) < _ROWS_TO_TELL
+    return Source(
+        int(ids[which][0]),
+        rows,
+        parts_of(ids[which]),
+        fitted,
+        held_out_error(view, rows.y, found),
+        informative,
+        related,
+    )
 
 
 def examined(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray) -> list[Source]:
@@ -62,7 +81,7 @@ def pooled(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray, sources: l
         differences = cdist(*[curves - levels[:, None]] * 2, "sqeuclidean") / len(probes)
         # At equal scales, this is a correlation above a half.
         agrees = differences <= (variances + variances[:, None]) / 2
-        leader = np.argmax(agrees @ [len(source.rows.y) * source.predictable for source in judged])
+        leader = np.argmax(agrees @ [len(source.rows.y) * source.informative for source in judged])
         for source, level, joins in zip(judged, levels, agrees[leader], strict=True):
             included[ids == source.id] = joins
             y[ids == source.id] -= (level - levels[leader]) * view.label_warp.unit[0]

@@ -12,6 +12,7 @@ from jitl.search.centres import sampled_rows
 
 _SKEWED, _STRAIGHT = 0.5, 0.1
 _SAMPLE = 4096
+_MOST_FLATTENED = 3
 # In standard deviations: keeps every product in range, in float32 too.
 _FARTHEST = 1e6
 
@@ -40,7 +41,9 @@ class Warp(NamedTuple):
         raw = cls(origin, knee, bent > 0, np.zeros(len(knee)), np.ones(len(knee)))
         means, spreads = np.array([moments(raw._bent(rows), np.ones(len(rows))) for rows in domains]).swapaxes(0, 1)
         unit = np.hypot.reduce(spreads, axis=0) / np.sqrt(len(domains))
-        return raw._replace(offset=means[0], unit=np.where(unit > 0, unit, np.inf))
+        # A source in other units must not flatten a feature for the target.
+        unit = np.where(spreads[-1] > 0, np.minimum(unit, _MOST_FLATTENED * spreads[-1]), unit)
+        return raw._replace(offset=means[-1], unit=np.where(unit > 0, unit, np.inf))
 
     def _bent(self, values: np.ndarray) -> np.ndarray:
         if not self.bent.any():
@@ -49,7 +52,7 @@ class Warp(NamedTuple):
         return np.where(self.bent, np.sign(t * self.knee) * np.log1p(np.abs(t)), values)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return ((self._bent(values) - self.offset) / self.unit).clip(-_FARTHEST, _FARTHEST)
+        return (self._bent(values) - self.offset) / self.unit
 
     def inverse(self, z: np.ndarray, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
         """For one column. Outside [low, high] it goes on along its tangent, where an exponential could explode."""
@@ -82,7 +85,7 @@ class View(NamedTuple):
         Z = np.zeros((len(X), 8 * -(-X.shape[1] // 8)))
         for start in range(0, len(X), _SAMPLE):
             Z[start : start + _SAMPLE, : X.shape[1]] = self.feature_warp(X[start : start + _SAMPLE])
-        return Z
+        return Z.clip(-_FARTHEST, _FARTHEST, out=Z)
 
 
 def views_of(X_source: np.ndarray, y_source: np.ndarray, X_target: np.ndarray, y_target: np.ndarray) -> list[View]:

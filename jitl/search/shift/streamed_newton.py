@@ -1,6 +1,7 @@
 """Newton's method on a mean over rows that stream past once a step: logistic regression, and KMM's dual."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -63,7 +64,7 @@ def _minimise(terms: Callable[[np.ndarray], Terms], start: np.ndarray, dtype: np
     """For a convex function of about unit size."""
     point, (value, slope, hessian), length, eps = start, terms(start), 1.0, np.finfo(dtype).eps
     for _ in range(_MOST_PASSES):
-        if not np.isfinite(hessian).all():
+        if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return point, Status.NOT_FINITE
         step = -np.linalg.solve(hessian + eps * np.eye(len(point)), slope)
         if -slope @ step <= 16 * eps * (1 + abs(value)):
@@ -120,16 +121,22 @@ def streamed_kmm(rows: AllRows, sigma: float, ridge: float, bound: float, slack:
     stream, bumps, (X, X_target) = rows.stream, rows.basis(sigma), (rows.X_source, rows.X_target)
     features = Features(bumps, np.array(_whitening(bumps, True)), np.zeros((X.shape[1], 0)))
     wanted = stream.sums(features, X_target, np.full((1, len(X_target)), 1 / len(X_target)))[0]
-    penalty = np.r_[np.full(len(wanted) - 1, max(ridge / len(X), np.finfo(stream.dtype).eps ** 0.5)), 0]
+    least = max(ridge / len(X), np.finfo(stream.dtype).eps ** 0.5)
+    # Under a small ridge the dual is all but piecewise linear, so it is approached from larger ones.
+    ridges = np.geomspace(
+        max(least, 1e-3), least, 1 + int(np.log(max(least, 1e-3) / least) // np.log(3)) + (least < 1e-3)
+    )
 
-    def solved(start: np.ndarray, free: int) -> tuple[np.ndarray, np.ndarray, Status]:
-        def terms(at: np.ndarray) -> Terms:
+    def solved(solution: np.ndarray, free: int) -> tuple[np.ndarray, np.ndarray, Status]:
+        def terms(penalty: np.ndarray, at: np.ndarray) -> Terms:
             at = np.pad(at, (0, len(wanted) - free))
             value, slope, hessian = (part / len(X) for part in _summed_terms(stream, features, X, _kmm_loss, bound, at))
             slope, hessian = slope + penalty * at - wanted, hessian + np.diag(penalty)
             return value + (penalty * at / 2 - wanted) @ at, slope[:free], hessian[:free, :free]
 
-        solution, status = _minimise(terms, start[:free], stream.dtype)
+        for each in ridges:
+            penalty = np.r_[np.full(len(wanted) - 1, each), 0]
+            solution, status = _minimise(partial(terms, penalty), solution[:free], stream.dtype)
         solution = np.pad(solution, (0, len(wanted) - free))
         return solution, (1 + stream.expand(features, X, solution[None])[0]).clip(0, bound), status
 

@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitl.search.centres import MOST_STREAMED_MEMBERS
 from jitl.search.scores import Scores, chunks_of, no_usable_setting
 from jitl.search.settings import Settings, columns_of
 from jitl.search.shift.evaluator import ShiftEvaluator
-
-# Each costs passes over all rows.
-_MOST_STREAMED_MEMBERS = 6
 
 
 class ShiftModel(NamedTuple):
@@ -48,7 +46,7 @@ def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
         flattest = np.lexsort(list(columns_of(settings[usable]).values())[::-1])[-1]
         votes = evaluator.study.method.shares(row_errors, flattest)
     if evaluator.study.streams:
-        votes = votes * (np.argsort(np.argsort(-1.0 * votes, kind="stable")) < _MOST_STREAMED_MEMBERS)
+        votes = votes * (np.argsort(np.argsort(-1.0 * votes, kind="stable")) < MOST_STREAMED_MEMBERS)
         votes = votes / votes.sum()
     members = (votes > 0) | (usable == usable[0])
     coefficients = {

@@ -16,7 +16,7 @@ from jitl.search.task import Leaf, pad, padded_rows
 from jitl.search.transfer.nesting import Nesting
 from jitl.search.transfer.process import LearntBasis
 
-_KERNELS = 7
+_KERNELS = 8
 _SIGNAL_TO_NOISE = (0.03, 1000)
 # Below 1, most of a prior's signal goes to a few of the kernels.
 _CONCENTRATION = 0.4
@@ -27,10 +27,11 @@ _NOISE_SLOPES = (0, 0.5, 0, 1, 0, -0.5, 0.5, 1)
 
 
 class Uncertainty(NamedTuple):
-    """A source process's posterior covariance with the target rows: the kernel, less basis · explained."""
+    """What a source process knows beyond its mean."""
 
     basis: LearntBasis
-    explained: Leaf  # (B, M)
+    explained: Leaf  # (B, M): its posterior covariance with the target rows is the kernel, less basis · explained
+    bands: Leaf  # (B, k): its fits to bumps on the label, which sketch the label's distribution at a row
 
 
 class Anchor(NamedTuple):
@@ -39,6 +40,7 @@ class Anchor(NamedTuple):
     rows: Leaf
     present: Leaf
     source: Uncertainty | None
+    bands: Leaf = None  # the source's, at these rows
 
     def scaled(self, values: Array, at_rows: Array) -> tuple[Array, Array]:
         """Both in the units in which the target rows have mean 0 and a total variance of 1."""
@@ -56,14 +58,17 @@ class Anchor(NamedTuple):
         shared = [new @ old.T, jnp.exp(-jnp.sqrt(distances) / 2)]
         if self.source is None:
             widths = [jnp.exp(-distances / (2 * width**2)) for width in (0.4, 1, 3)]
-            return jnp.stack([*shared, *widths, *self._additive(X, X_target)])
-        basis, explained = self.source
-        relevance = jnp.exp(basis.kernel.relevance)
+            return jnp.stack([*shared, *widths, jnp.exp(-jnp.sqrt(distances) / 0.7), *self._additive(X, X_target)])
+        basis, explained, bands = self.source
+        relevance = jnp.exp(basis.covariance.kernel.relevance) * basis.covariance.scale
         as_source = squared_distances(*self.scaled(X * relevance, X_target * relevance))
         new, old = self.scaled(guess, guess_target)
         on_guess = [new * old.T, jnp.exp(-((new - old.T) ** 2) / 4), jnp.exp(-jnp.abs(new - old.T) / 2)]
-        unexplained = basis.kernel(X, X_target) - basis(X) @ explained
-        return jnp.stack([*shared, jnp.exp(-as_source / 2), unexplained, *on_guess])
+        fits = basis(X) @ jnp.hstack([explained, bands])
+        unexplained = basis.covariance(X, X_target) - fits[:, : len(X_target)]
+        # A label that is any smooth function of the source's has a mean that is linear in these.
+        new, old = self.scaled(fits[:, len(X_target) :], self.bands)
+        return jnp.stack([*shared, jnp.exp(-as_source / 2), unexplained, new @ old.T, *on_guess])
 
     def _additive(self, X: Array, X_target: Array) -> Array:
         def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
@@ -82,18 +87,24 @@ class Correction(NamedTuple):
 @precise_jit()
 def corrected(rows: Array, correction: Correction) -> Array:
     kernels = correction.anchor.kernels(rows)
-    return rows[:, -1] + (kernels * correction.coefficients[:, None]).sum(axis=(0, 2)) + correction.offset
+    return (kernels * correction.coefficients[:, None]).sum(axis=(0, 2)) + correction.offset
 
 
 @precise_jit()
-def _unit_kernels(anchor: Anchor) -> tuple[Array, Array, Array]:
-    """The kernels among the target rows, each scaled to vary by 1 there; those scales; and the standardised guess."""
-    kernels, shares = anchor.kernels(anchor.rows), anchor.present / anchor.present.sum()
+def _unit_kernels(anchor: Anchor) -> tuple[Array, Array, Array, Array | None]:
+    """The kernels among the target rows, each scaled to vary by 1 there; those scales; the guess; the bands."""
+    bands = None if anchor.source is None else anchor.source.basis(anchor.rows[:, :-1]) @ anchor.source.bands
+    kernels, shares = anchor._replace(bands=bands).kernels(anchor.rows), anchor.present / anchor.present.sum()
     kernels = (kernels + kernels.swapaxes(1, 2)) / 2
     sizes = (jnp.diagonal(kernels, axis1=1, axis2=2) * shares).sum(axis=1)
     variances = sizes - (kernels * shares * shares[:, None]).sum(axis=(1, 2))
     units = 1 / jnp.where(variances > 1e-5 * sizes + 1e-9, variances, jnp.inf)
-    return kernels * units[:, None, None], units, anchor.scaled(anchor.rows[:, -1:], anchor.rows[:, -1:])[0][:, 0]
+    return (
+        kernels * units[:, None, None],
+        units,
+        anchor.scaled(anchor.rows[:, -1:], anchor.rows[:, -1:])[0][:, 0],
+        bands,
+    )
 
 
 @cache
@@ -106,18 +117,30 @@ def _draws(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_correction(
     rows: np.ndarray, y: np.ndarray, source: Uncertainty | None, nesting: Nesting, dtype: np.dtype
-) -> tuple[Correction, np.ndarray, np.ndarray]:
-    """The fit to all target rows; and each mask's predictions (sets, M) at the rows it leaves out, and log evidence."""
+) -> tuple[Correction, float, np.ndarray, np.ndarray]:
+    """The fit to all target rows, and the multiple of the guess that it adds to.
+
+    Also each mask's predictions (sets, M) at the rows that it leaves out, and its log evidence.
+    """
     padded = padded_rows(rows).astype(dtype)
     anchor = Anchor(padded, pad(np.ones(len(y), dtype), len(padded)), source)
-    kernels, units, guess = _unit_kernels(anchor)
+    kernels, units, guess, bands = _unit_kernels(anchor)
     amplitudes, keeps_offset = _draws(_PRIORS if len(y) <= _MANY_ROWS else _FEWER_PRIORS)
     noise = np.exp(np.outer(np.resize(_NOISE_SLOPES, len(amplitudes)), np.clip(guess, -2, 2)))
-    priors = Priors(*(array.astype(dtype) for array in (amplitudes, 20 * keeps_offset * (source is not None), noise)))
-    left_out, labels = nesting.left_out(), pad(y - rows[:, -1], len(padded)).astype(dtype)
+    # Most priors expect the guess as it is. The others suit a source in other units.
+    slopes = (np.arange(len(amplitudes)) % 7 > 0) | keeps_offset
+    fields = amplitudes, 20 * keeps_offset * (source is not None), noise, np.outer(slopes, padded[:, -1])
+    priors, left_out, labels = (
+        Priors(*(field.astype(dtype) for field in fields)),
+        nesting.left_out(),
+        pad(y, len(padded)).astype(dtype),
+    )
     fitted = jax.device_get(average_processes(kernels, priors, labels, anchor.present, left_out.astype(np.int32)))
     predictions, (mask, place) = np.tile(y, (len(left_out), 1)), np.nonzero(left_out >= 0)
     predictions[mask, left_out[mask, place]] -= fitted.residuals[mask, place]
     # Only free offsets count here: sharing the mean label says nothing for the rest of a source.
     evidence = np.logaddexp.reduce(fitted.log_evidence[~keeps_offset], axis=0)
-    return Correction(anchor, fitted.coefficients * np.asarray(units)[:, None], fitted.offset), predictions, evidence
+    correction = Correction(
+        anchor._replace(bands=jax.device_get(bands)), fitted.coefficients * np.asarray(units)[:, None], fitted.offset
+    )
+    return correction, float(fitted.shares @ slopes), predictions, evidence

@@ -19,28 +19,49 @@ _STEPS, _BATCH_ROWS = 30, 640
 _LANES = 4
 
 
-class LearntBasis(NamedTuple):
+class Covariance(NamedTuple):
+    """A learnt kernel, on features in the units of the rows that it was learnt on."""
+
     kernel: LearntKernel
+    origin: Leaf
+    scale: Leaf  # 0 for a feature that never varied there
+
+    def __call__(self, X: Array, Y: Array) -> Array:
+        return self.kernel((X - self.origin) * self.scale, (Y - self.origin) * self.scale)
+
+
+class LearntBasis(NamedTuple):
+    covariance: Covariance
     centres: Leaf
 
     def __call__(self, X: Array) -> Array:
-        return self.kernel(X, self.centres)
+        return self.covariance(X, self.centres)
 
 
-def learnt(stream: Stream, X: np.ndarray, y: np.ndarray) -> tuple[LearntKernel, float]:
-    """`learn_kernel`, on a new sample of the rows at each step."""
+class Learnt(NamedTuple):
+    covariance: Covariance
+    gain: float  # in log-likelihood, from the features
+    rows: np.ndarray
+    residuals: np.ndarray  # leave-one-out, at those rows
+
+
+def learnt(stream: Stream, X: np.ndarray, y: np.ndarray) -> Learnt:
+    """`learn_kernel` on standardised rows, with a new sample of them at each step."""
     count, size = min(len(y), _BATCH_ROWS), padded_size(min(len(y), _BATCH_ROWS))
     rows = np.array([np.resize(sampled_rows(len(y), count, step), size) for step in range(_STEPS)])
-    arrays = (X[rows], y[rows], pad(np.ones(count), size))
-    kernel, gain = jax.device_get(learn_kernel(*(array.astype(stream.dtype) for array in arrays)))
-    return kernel, float(gain)
+    seen, unit = X[np.unique(rows)], y.std() or 1
+    origin, scale = seen.mean(axis=0), 1 / np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.inf)
+    arrays = ((X[rows] - origin) * scale, (y[rows] - y.mean()) / unit, pad(np.ones(count), size))
+    kernel, gain, residuals = jax.device_get(learn_kernel(*(array.astype(stream.dtype) for array in arrays)))
+    covariance = Covariance(kernel, origin.astype(stream.dtype), scale.astype(stream.dtype))
+    return Learnt(covariance, float(gain), rows[-1, :count], residuals[:count] * unit)
 
 
 @precise_jit()
-def _exact(basis: LearntBasis, y: Array, weights: Array, probes: Array) -> Array:
+def _exact(basis: LearntBasis, Y: Array, weights: Array, probes: Array) -> Array:
     rows = jnp.vstack([basis.centres, probes])
-    K, y = basis.kernel(rows, rows), jnp.pad(y, (0, len(probes)))
-    return lax.map(lambda lane: regress_on_source(K, y, lane, basis.kernel.noise), weights)
+    K, Y = basis.covariance(rows, rows), jnp.pad(Y, ((0, len(probes)), (0, 0)))
+    return lax.map(lambda lane: regress_on_source(K, Y, lane, basis.covariance.kernel.noise), weights)
 
 
 @precise_jit()
@@ -50,11 +71,10 @@ def _whitening(basis: LearntBasis, present: Array) -> Array:
 
 @precise_jit()
 def _low_rank(basis: LearntBasis, whitening: Array, moments: Array, probes: Array) -> Array:
-    gram = moments[:-1, :-1]
-    right = moments[:-1, -1:]
+    gram, right = jnp.split(moments[: len(whitening)], [len(whitening)], axis=1)
     if len(probes):
         right = jnp.hstack([gram @ nystrom_features(basis(probes), whitening), right])
-    return nystrom_dual(gram, right, whitening, basis.kernel.noise)
+    return nystrom_dual(gram, right, whitening, basis.covariance.kernel.noise)
 
 
 def check_memory(stream: Stream, n_rows: int, n_features: int, n_centres: int | None) -> None:
@@ -67,28 +87,26 @@ def check_memory(stream: Stream, n_rows: int, n_features: int, n_centres: int | 
 
 def regress(
     stream: Stream,
-    kernel: LearntKernel,
+    covariance: Covariance,
     rows: tuple[np.ndarray, np.ndarray],
     weights: np.ndarray,
     probes: np.ndarray,
     n_centres: int | None,
 ) -> tuple[LearntBasis, np.ndarray]:
-    """For each of the weights (L, n), the coefficients (L, B, Q + 1) of the fit to each probe's kernel, then to y.
+    """For each of the weights (L, n), the coefficients (L, B, Q + k) that fit each probe's kernel, then to Y (n, k).
 
-    The last gives the posterior mean, and the others what the rows explain of the covariance with the Q probes.
+    The latter give posterior means, and the former what the rows explain of the covariance with the Q probes.
     """
-    (X, y), dtype = rows, stream.dtype
+    (X, Y), dtype = rows, stream.dtype
     probes = probes.astype(dtype)
     if n_centres is None:
-        basis = LearntBasis(kernel, padded_rows(X).astype(dtype))
-        padding = ((0, 0), (0, len(basis.centres) - len(y)))
-        labels, weights = (np.pad(values, padding).astype(dtype) for values in (y[None], weights))
-        return basis, np.array(_exact(basis, labels[0], weights, probes))
-    candidates = X[sampled_rows(len(y), sample_size(n_centres))]
-    centres = candidates[choose_centres(candidates * np.exp(kernel.relevance), n_centres)]
-    basis = LearntBasis(kernel, padded_rows(centres).astype(dtype))
+        basis = LearntBasis(covariance, padded_rows(X).astype(dtype))
+        padding = ((0, len(basis.centres) - len(Y)), (0, 0))
+        Y, weights = (np.pad(values, padding).astype(dtype) for values in (Y, weights.T))
+        return basis, np.array(_exact(basis, Y, weights.T, probes))
+    candidates = X[sampled_rows(len(Y), sample_size(n_centres))]
+    centres = candidates[choose_centres(candidates * covariance.scale * np.exp(covariance.kernel.relevance), n_centres)]
+    basis = LearntBasis(covariance, padded_rows(centres).astype(dtype))
     whitening = np.array(_whitening(basis, pad(np.ones(len(centres), dtype), len(basis.centres))))
-    moments = (
-        lane for lanes in chunks_of(weights, _LANES) for lane in stream.moments(basis, whitening, X, y[:, None], lanes)
-    )
+    moments = (lane for lanes in chunks_of(weights, _LANES) for lane in stream.moments(basis, whitening, X, Y, lanes))
     return basis, np.array([_low_rank(basis, whitening, lane.astype(dtype), probes) for lane in moments])

@@ -1,0 +1,53 @@
+"""Finds values that cannot be measurements, such as a -9999 that marks a gap."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from jitl.search.centres import sampled_rows
+
+_SAMPLE, _FEWEST_ROWS = 8192, 5
+# In multiples of the distance between the 5% and the 95% quantile: about 100 and 25 standard deviations.
+FEATURE_REACH, LABEL_REACH = 30, 8
+
+
+class Fences(NamedTuple):
+    """One entry a column."""
+
+    low: np.ndarray
+    high: np.ndarray
+    median: np.ndarray
+
+    @classmethod
+    def of(cls, domains: list[np.ndarray], reach: float) -> "Fences":
+        """A value is stray if it is for every domain (rows, columns). A long tail moves its own fence further out."""
+        lows, medians, highs, spans = np.array([_fences(rows, reach) for rows in domains if len(rows)]).swapaxes(0, 1)
+        judged = (spans > 0).any(axis=0)
+        return cls(np.where(judged, lows.min(0), -np.inf), np.where(judged, highs.max(0), np.inf), medians[-1])
+
+    def strays(self, values: np.ndarray) -> np.ndarray:
+        return (values < self.low) | (values > self.high)
+
+    def mended(self, argument: str, X: np.ndarray) -> np.ndarray:
+        """X with the median in place of each stray value, of which the user is told."""
+        strays = self.strays(X)
+        if not strays.any():
+            return X
+        warn_of_strays(argument, X[strays], "They are treated as gaps")
+        return np.where(strays, self.median, X)
+
+
+def _fences(values: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
+    values = np.sort(values[sampled_rows(len(values), _SAMPLE)], axis=0)
+    trimmed = max(len(values) // 20, int(len(values) >= _FEWEST_ROWS))
+    low, median, high = values[trimmed], values[len(values) // 2], values[-1 - trimmed]
+    below, above, span = median - low, high - median, high - low
+    with np.errstate(divide="ignore", invalid="ignore"):
+        down, up = (reach * span * np.fmax(1, ratio) for ratio in (below / above, above / below))
+    return low - down, median, high + up, span * (len(values) >= _FEWEST_ROWS)
+
+
+def warn_of_strays(argument: str, values: np.ndarray, consequence: str) -> None:
+    message = f"{argument}: {len(values)} value(s), such as {values[0]:g}, lie far outside all others. {consequence}."
+    warnings.warn(message, stacklevel=5)
