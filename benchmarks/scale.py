@@ -95,7 +95,7 @@ def _print_fits(jobs: list[tuple[str, int, int, int]]) -> None:
 
 def million(options: argparse.Namespace) -> None:
     names = options.models or ["DITL", "TransferRegressor", "KLIEP"]
-    _print_fits([(name, rows, 100, 20) for name in names for rows in (100_000, 1_000_000)])
+    _print_fits([(name, rows, 2000 if name in _RATIOS else 100, 20) for name in names for rows in (100_000, 1_000_000)])
 
 
 def wide(options: argparse.Namespace) -> None:

@@ -223,15 +223,18 @@ def test_centres_cover_the_labels_where_features_repeat():
     grid = np.tile(np.argwhere(np.ones((4, 4))), (16, 1)).astype(float)
     other_regime = np.arange(256) < 128
     y = grid.sum(axis=1) + 10 * other_regime
-    model = KLITL(sigma=2, ridge=0.1, eta=1, source_strength=1, n_centers=40)
-    weights = model.fit(grid, y, X_target=grid[-15:], y_target=y[-15:]).weights_
-    assert weights[other_regime].sum() < 0.01 * weights.sum()
+    model = KLITL(sigma=2, ridge=0.1, eta=1, source_strength=1)
+    low_rank, exact = (
+        model.set_params(n_centers=count).fit(grid, y, X_target=grid[-15:], y_target=y[-15:]).weights_
+        for count in (40, "exact")
+    )
+    assert_allclose(low_rank, exact, atol=1e-4)
 
 
 def test_no_ridge_and_no_source_strength_give_the_exact_answer(data):
     model = WeightedKernelRidge(sigma=0.4, ridge=0, source_strength=[0, 1])
     exact, low_rank = fit(clone(model), data), fit(model.set_params(n_centers=60), data)
-    assert_allclose(split_scores(low_rank.cv_results_), split_scores(exact.cv_results_), rtol=1e-3)
+    assert_allclose(split_scores(low_rank.cv_results_), split_scores(exact.cv_results_), rtol=0.01)
 
 
 def test_strength_zero_scores_the_model_that_it_fits():

@@ -89,15 +89,15 @@ def threshold_split(
     A column, a threshold and a chance are drawn. A row above the threshold joins the source with that chance; the rest
     are the target, whose labels are shifted by `nu`. The draw is repeated until both have the rows that are asked for.
     """
-    X, y = (minmax_scale(values) for values in check_X_y(X, y, y_numeric=True))
+    rows, labels = (minmax_scale(values) for values in check_X_y(X, y, y_numeric=True))
     rng = np.random.default_rng(seed)
     for _ in range(_MOST_DRAWS):
-        column, threshold, chance = rng.integers(X.shape[1]), rng.random(), rng.random()
-        borrowed = (X[:, column] > threshold) & (rng.random(len(y)) < chance)
-        if n_source <= borrowed.sum() <= len(y) - n_target - n_test:
-            source, target = (X[borrowed], y[borrowed]), (X[~borrowed], shift_labels(y[~borrowed], nu))
+        column, threshold, chance = rng.integers(rows.shape[1]), rng.random(), rng.random()
+        borrowed = (rows[:, column] > threshold) & (rng.random(len(labels)) < chance)
+        if n_source <= borrowed.sum() <= len(labels) - n_target - n_test:
+            source, target = (rows[borrowed], labels[borrowed]), (rows[~borrowed], shift_labels(labels[~borrowed], nu))
             return draw_split(source, target, n_source, n_target, n_test, rng)
     raise ValueError(
-        f"No threshold splits the {len(y)} rows of X into n_source={n_source} and n_target + n_test="
+        f"No threshold splits the {len(labels)} rows of X into n_source={n_source} and n_target + n_test="
         f"{n_target + n_test}: ask for fewer."
     )

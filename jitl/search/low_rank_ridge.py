@@ -57,7 +57,7 @@ class _Features:
     def __init__(self, space: Workspace, sigma: float, source_only: bool = False) -> None:
         source, target = (rows.padded().weights > 0 for rows in space.task.bumps())
         self.space, self.basis = space, _basis(space, sigma)
-        present = np.r_[source, target & (not source_only)].astype(space.task.dtype)
+        present = jnp.asarray(np.r_[source, target & (not source_only)], space.task.dtype)
         self.whitening, fitting = np.asarray(_whitening(self.basis, present)), space.capacity(len(present) ** 2)
         self.lanes, on_cpu = min(_LANES, fitting), space.hardware.is_cpu
         self.options = {
@@ -118,10 +118,10 @@ class LowRankRidge(Ridge):
         systems = table({**columns_of(settings), "source_strength": 1, "source": 0, "target": -1, "centre": 0})
         space, centres = self.space, self.space.task.bumps()[0].padded()
         duals = self._duals(systems, space.source_weights[None], space.target_weights[None])[:, : space.n_bumps]
-        arrays = [array.astype(space.task.dtype) for array in centres]
-        return np.array(
+        X, y, present = (jnp.asarray(array, space.task.dtype) for array in centres)
+        return np.stack(
             [
-                _tamed(*arrays, dual.astype(space.task.dtype), float(sigma), float(ridge * space.bump_share))
+                _tamed(X, y, present, jnp.asarray(dual, X.dtype), float(sigma), float(ridge * space.bump_share))
                 for dual, sigma, ridge in zip(duals, systems["sigma"], systems["ridge"], strict=True)
             ]
         )

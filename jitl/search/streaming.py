@@ -93,8 +93,8 @@ class Stream:
 
     def total(self, program: Callable[..., Any], shared: Any, *arrays: np.ndarray, **options: Hashable) -> Any:
         """The sum of a program's results on blocks of rows. The last array weighs the rows, and is 0 at padding."""
-        total = None
-        for _, parts in self.batcher.rounds(program, shared, *_blocks(*arrays), self._width, **options):
+        total, (items, groups) = None, _blocks(*arrays)
+        for _, parts in self.batcher.rounds(program, shared, items, groups, self._width, **options):
             part = jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=np.float64), parts)
             total = part if total is None else jax.tree.map(np.add, total, part)
         return total

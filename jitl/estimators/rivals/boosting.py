@@ -45,7 +45,8 @@ def _relative_errors(learnt: Learnt, y: np.ndarray, weights: np.ndarray) -> np.n
 
 def boost(fit: Fit, y: np.ndarray, source_weights: np.ndarray, target_weights: np.ndarray, n_rounds: int) -> Booster:
     """AdaBoost.R2 with the source's weights frozen."""
-    rounds, votes, total = [], [], target_weights.sum()
+    rounds: list[Learnt] = []
+    votes, total = [], target_weights.sum()
     for _ in range(n_rounds):
         learnt, weights = fit(target_weights), np.r_[source_weights, target_weights]
         errors = _relative_errors(learnt, y, weights)

@@ -30,14 +30,14 @@ from jitl.search.workspace import Workspace
 
 
 @precise_jit()
-def _without_source(K: Array, y: Array, source_weights: Array, ridge: Array) -> tuple[Array, Array]:
+def _without_source(K: Array, y: Array, source_weights: Array, ridge: float) -> tuple[Array, Array]:
     """The source's regression, and the target's [K, y] less what that explains."""
     n, solved = len(source_weights), regress_on_source(K, y, source_weights, ridge)
     return solved, jnp.column_stack([K[n:, n:], y[n:]]) - K[n:, :n] @ solved
 
 
 @precise_jit()
-def _refit(K: Array, solved: Array, remaining: Array, target_weights: Array, ridge: Array) -> tuple[Array, Array]:
+def _refit(K: Array, solved: Array, remaining: Array, target_weights: Array, ridge: float) -> tuple[Array, Array]:
     target_dual = ridge_dual(remaining[:, :-1], remaining[:, -1], target_weights, ridge)
     dual = jnp.concatenate([solved[:, -1] - combine_rows(target_dual, solved[:, :-1].T), target_dual])
     return dual, combine_rows(dual, K)
@@ -46,10 +46,10 @@ def _refit(K: Array, solved: Array, remaining: Array, target_weights: Array, rid
 def _kernel_learner(space: Workspace, K: Array, centre: float, ridge: float, source_weights: np.ndarray) -> Fit:
     """The source is factored once a stage. Each round and fold then solves for the target rows alone."""
     dtype, real = space.task.dtype, np.r_[space.source_weights, space.target_weights] > 0
-    parts = _without_source(K, space.rows.y - centre, pad(source_weights, space.n_source).astype(dtype), ridge)
+    parts = _without_source(K, space.rows.y - centre, jnp.asarray(pad(source_weights, space.n_source), dtype), ridge)
 
     def fit(target_weights: np.ndarray) -> Learnt:
-        dual, fitted = jax.device_get(_refit(K, *parts, pad(target_weights, space.n_target).astype(dtype), ridge))
+        dual, fitted = jax.device_get(_refit(K, *parts, jnp.asarray(pad(target_weights, space.n_target), dtype), ridge))
         if not np.isfinite(fitted).all():
             raise no_usable_setting(np.array(Status.NOT_FINITE))
         return Learnt(dual, fitted[real] + centre)

@@ -145,6 +145,8 @@ class KMM(ShiftEstimator):
         study, (sigma, ridge) = plan.study, (float(model.settings[name][0]) for name in ("sigma", "ridge"))
         source, limits = study.X_source, self._limits(len(study.X_source))
         stream = Stream(Hardware.for_fit(study.streams), study.dtype)
+        weights: Any
+        status: Any
         if study.streams and len(source) > MOST_EXACT_ROWS:
             count = self._final_centres(len(source))
             candidates = source[sampled_rows(len(source), sample_size(count), study.seed)]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from scipy.special import softmax
@@ -97,11 +98,10 @@ class Fitter(NamedTuple):
         target = Domain(Z_target[own], z_target[own], np.ones(len(own))).padded()
         masks = np.array([pad(mask[own], len(target.y)) for mask in self.nesting.masks])
         centres = self.nesting.masks @ z_target / self.nesting.masks.sum(axis=1)
-        arrays = [a.astype(dtype) for a in (np.r_[source.X, target.X], np.r_[source.y, target.y], source.weights)]
-        kernel, (duals, tolerances) = jax.device_get(
-            _agreeing_fits(*arrays, masks.astype(dtype), centres.astype(dtype))
-        )
-        basis = LearntBasis(Covariance(kernel, np.zeros(1, dtype), np.ones(1, dtype)), arrays[0])
+        rows = np.r_[source.X, target.X].astype(dtype)
+        arrays = rows, np.r_[source.y, target.y], source.weights, masks, centres
+        kernel, (duals, tolerances) = jax.device_get(_agreeing_fits(*(jnp.asarray(array, dtype) for array in arrays)))
+        basis = LearntBasis(Covariance(kernel, np.zeros(1, dtype), np.ones(1, dtype)), rows)
         predictions = self.stream.expand(basis, Z_target, duals) + centres[:, None]
         misfit = z - self.stream.expand(basis, Z, duals[:1])[0] - centres[0]
         weights = len(z) * softmax(-(misfit**2) / (2 * tolerances[0]))
@@ -110,7 +110,7 @@ class Fitter(NamedTuple):
 
     def outside(self, estimator: Any, source: tuple[Domain, np.ndarray] | None) -> tuple[Outside, np.ndarray]:
         """A regressor fitted on the target's rows: alone, or stacked under the source's with their domain ids."""
-        (X, y, _), members, predictions = self.target, [], []
+        (X, y, _), whole, predictions = self.target, None, []
         for mask in self.nesting.masks:
             if source is None:
                 member = Outside(seeded_clone(estimator, 0).fit(X[mask], y[mask]))
@@ -118,6 +118,7 @@ class Fitter(NamedTuple):
                 rows, ids = source
                 stacked, domain = (np.r_[rows.X, X[mask]], np.r_[rows.y, y[mask]]), np.r_[ids, np.full(mask.sum(), -1)]
                 member = Outside(seeded_clone(estimator, 0).fit(*stacked, sample_domain=domain))
-            members = members or [member]
+            whole = whole or member
             predictions.append(member(X))
-        return members[0], np.array(predictions)
+        assert whole is not None
+        return whole, np.array(predictions)

@@ -45,9 +45,9 @@ class Recipe(NamedTuple):
             found.append(Candidate(f"target only{view.name}", member, predictions, _TARGET_ONLY / len(views), {}))
         if not len(ids):
             return found, weights
-        member, predictions, weights = self.fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y))
+        agreeing, predictions, weights = self.fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y))
         if np.ptp(rows.y) > 0 and (not sources or any(source.related for source in sources)):
-            found.append(Candidate("agreeing source rows", member, predictions, _AGREEING, parts_of(ids, weights)))
+            found.append(Candidate("agreeing source rows", agreeing, predictions, _AGREEING, parts_of(ids, weights)))
         if not usable.any():
             return found, weights
         pool = pooled(self.fitter, plain, rows, ids, sources)

@@ -131,11 +131,11 @@ def fit_correction(
     slopes = (np.arange(len(amplitudes)) % 7 > 0) | keeps_offset
     fields = amplitudes, 20 * keeps_offset * (source is not None), noise, np.outer(slopes, padded[:, -1])
     priors, left_out, labels = (
-        Priors(*(field.astype(dtype) for field in fields)),
+        Priors(*(jnp.asarray(field, dtype) for field in fields)),
         nesting.left_out(),
-        pad(y, len(padded)).astype(dtype),
+        jnp.asarray(pad(y, len(padded)), dtype),
     )
-    fitted = jax.device_get(average_processes(kernels, priors, labels, anchor.present, left_out.astype(np.int32)))
+    fitted = jax.device_get(average_processes(kernels, priors, labels, anchor.present, jnp.asarray(left_out, np.int32)))
     predictions, (mask, place) = np.tile(y, (len(left_out), 1)), np.nonzero(left_out >= 0)
     predictions[mask, left_out[mask, place]] -= fitted.residuals[mask, place]
     # Only free offsets count here: sharing the mean label says nothing for the rest of a source.

@@ -52,7 +52,7 @@ def learnt(stream: Stream, X: np.ndarray, y: np.ndarray) -> Learnt:
     seen, unit = X[np.unique(rows)], y.std() or 1
     origin, scale = seen.mean(axis=0), 1 / np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.inf)
     arrays = ((X[rows] - origin) * scale, (y[rows] - y.mean()) / unit, pad(np.ones(count), size))
-    kernel, gain, residuals = jax.device_get(learn_kernel(*(array.astype(stream.dtype) for array in arrays)))
+    kernel, gain, residuals = jax.device_get(learn_kernel(*(jnp.asarray(array, stream.dtype) for array in arrays)))
     covariance = Covariance(kernel, origin.astype(stream.dtype), scale.astype(stream.dtype))
     return Learnt(covariance, float(gain), rows[-1, :count], residuals[:count] * unit)
 
@@ -61,7 +61,7 @@ def learnt(stream: Stream, X: np.ndarray, y: np.ndarray) -> Learnt:
 def _exact(basis: LearntBasis, Y: Array, weights: Array, probes: Array) -> Array:
     rows = jnp.vstack([basis.centres, probes])
     K, Y = basis.covariance(rows, rows), jnp.pad(Y, ((0, len(probes)), (0, 0)))
-    return lax.map(lambda lane: regress_on_source(K, Y, lane, basis.covariance.kernel.noise), weights)
+    return lax.map(lambda lane: regress_on_source(K, Y, lane, basis.covariance.kernel.noise), weights.T)
 
 
 @precise_jit()
@@ -98,15 +98,19 @@ def regress(
     The latter give posterior means, and the former what the rows explain of the covariance with the Q probes.
     """
     (X, Y), dtype = rows, stream.dtype
-    probes = probes.astype(dtype)
+    points = jnp.asarray(probes, dtype)
     if n_centres is None:
         basis = LearntBasis(covariance, padded_rows(X).astype(dtype))
         padding = ((0, len(basis.centres) - len(Y)), (0, 0))
-        Y, weights = (np.pad(values, padding).astype(dtype) for values in (Y, weights.T))
-        return basis, np.array(_exact(basis, Y, weights.T, probes))
+        labels, lanes = (jnp.asarray(np.pad(values, padding), dtype) for values in (Y, weights.T))
+        return basis, np.array(_exact(basis, labels, lanes, points))
     candidates = X[sampled_rows(len(Y), sample_size(n_centres))]
     centres = candidates[choose_centres(candidates * covariance.scale * np.exp(covariance.kernel.relevance), n_centres)]
     basis = LearntBasis(covariance, padded_rows(centres).astype(dtype))
-    whitening = np.array(_whitening(basis, pad(np.ones(len(centres), dtype), len(basis.centres))))
-    moments = (lane for lanes in chunks_of(weights, _LANES) for lane in stream.moments(basis, whitening, X, Y, lanes))
-    return basis, np.array([_low_rank(basis, whitening, lane.astype(dtype), probes) for lane in moments])
+    whitening = _whitening(basis, jnp.asarray(pad(np.ones(len(centres)), len(basis.centres)), dtype))
+    moments = (
+        lane
+        for lanes in chunks_of(weights, _LANES)
+        for lane in stream.moments(basis, np.asarray(whitening), X, Y, lanes)
+    )
+    return basis, np.stack([_low_rank(basis, whitening, jnp.asarray(lane, dtype), points) for lane in moments])
