@@ -86,7 +86,9 @@ def test_bad_parameters_are_named(name, value):
 
 def test_what_cannot_fit_is_refused_at_once():
     with pytest.raises(MemoryError, match=r"2,000,000 source.*GiB"):
-        DITL().fit(np.zeros((2_000_000, 3)), np.zeros(2_000_000), X_target=DATA.X_target, y_target=DATA.y_target)
+        DITL(n_centers="exact").fit(
+            np.zeros((2_000_000, 3)), np.zeros(2_000_000), X_target=DATA.X_target, y_target=DATA.y_target
+        )
     with pytest.raises(ValueError, match="the limit is 10,000,000"):
         DITL(**dict.fromkeys(FIXED, np.arange(1, 100))).fit(**GOOD)
 
