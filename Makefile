@@ -26,6 +26,7 @@ benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.scale million
 
 device: $(VENV)/installed
 	$(BIN)/python -m benchmarks.device

@@ -23,7 +23,7 @@ from jitl.search.tuning import tune
 class KernelRegressor(RegressorMixin, TunedEstimator):
     """Subclasses name their hyperparameters and their weighting."""
 
-    n_centers: int | str | None
+    n_centers: int | str | None = None
     _predictor: Predictor
 
     def predict(self, X: ArrayLike) -> np.ndarray:

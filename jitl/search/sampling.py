@@ -58,10 +58,8 @@ def sample_and_whole(task: Task, by_label: bool) -> tuple[Task, Task]:
     X, y, weights = sample.source
     if by_label and len(y) and np.ptp(y):
         X = np.c_[X, y / y.std() * (np.sqrt(X.var(axis=0).mean()) or 1)]
-    source, target = (
-        _centres(X, weights, task.n_centres),
-        _centres(sample.target.X, sample.target.weights, task.n_centres),
-    )
+    source = _centres(X, weights, task.n_centres)
+    target = _centres(sample.target.X, sample.target.weights, task.n_centres)
     sample = replace(sample, centres=(source, target))
     if sample.source is task.source and sample.target is task.target:
         return sample, sample

@@ -4,6 +4,7 @@ import warnings
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
@@ -40,7 +41,7 @@ def _deviance_and_slope(process: TransferProcess, rows: Rows) -> tuple[Array, Tr
 def _dual(process: TransferProcess, rows: Rows) -> Array:
     K = by_domain(gaussian(rows.distances, process.sigma), len(rows.source_weights), 1.0, process.correlation)
     precisions = rows.source_weights / process.source_noise, rows.target_weights / process.target_noise
-    return ridge_dual(K, rows.y, jax.numpy.concatenate(precisions), 1.0)
+    return ridge_dual(K, rows.y, jnp.concatenate(precisions), 1.0)
 
 
 def _most_likely(rows: Rows, starts: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, OptimizeResult]:

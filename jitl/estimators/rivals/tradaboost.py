@@ -1,7 +1,7 @@
 """Two-stage TrAdaBoost.R2 (Pardoe & Stone 2010): the paper's TLB."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -96,7 +96,7 @@ class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
         The chosen `stage`, from 0, and the default learner's `sigma` and `ridge`.
     """
 
-    __metadata_request__fit = {"groups": True}  # noqa: RUF012
+    __metadata_request__fit: ClassVar = {"groups": True}
     _rounds: Predictor | list
     _votes: np.ndarray
 

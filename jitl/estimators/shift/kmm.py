@@ -153,10 +153,8 @@ class KMM(ShiftEstimator):
             rows = AllRows(stream, source, study.X_target, candidates[choose_centres(candidates, count)])
             weights, status = streamed_kmm(rows, sigma, ridge, *limits)
         else:
-            means, points = (
-                AllRows(stream, study.X_target, source, source).source_means(sigma),
-                source.astype(study.dtype),
-            )
+            means = AllRows(stream, study.X_target, source, source).source_means(sigma)
+            points = source.astype(study.dtype)
             weights, status = kmm(gaussian_kernel(points, points, sigma), means, ridge, *limits, solver=self.solver)[:2]
         if status:
             raise no_usable_setting(np.asarray(status))

@@ -82,10 +82,8 @@ class Recipe(NamedTuple):
             for view in views[1:]:
                 Z, z = view.features(X), view.label_warp(y)
                 found = learnt(self.fitter.stream, Z, z)
-                fitted, errors[view.name] = (
-                    self.fitter.source(view, Z, z, found.covariance),
-                    held_out_error(view, y, found),
-                )
+                fitted = self.fitter.source(view, Z, z, found.covariance)
+                errors[view.name] = held_out_error(view, y, found)
                 guesses[view.name] = Guess(view, fitted.process), fitted.uncertainty
         # The source has many more labels than the target to say which view suits them.
         liking = softmax(-min(len(y), 600) / 40 * np.log(list(errors.values()))) + 0.025

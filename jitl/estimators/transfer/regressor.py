@@ -175,15 +175,13 @@ def _blended(
     ]
     if failed:
         raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
-    prior, alone = (
-        np.array([np.broadcast_to(c.prior, len(nesting.masks)) for c in candidates]),
-        np.array([not c.sources for c in candidates]),
-    )
+    prior = np.array([np.broadcast_to(c.prior, len(nesting.masks)) for c in candidates])
+    alone = np.array([not c.sources for c in candidates])
     shares = layer_shares(nesting.final, residuals, prior)
     shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
     pairs = list(zip(shares.tolist(), candidates, strict=True))
     member_shares = {candidate.name: share for share, candidate in pairs}
-    held_out = np.array([outer_residuals(nesting, residuals[kept], prior[kept]) for kept in (alone | True, alone)])
+    held_out = np.array([outer_residuals(nesting, residuals[kept], prior[kept]) for kept in (slice(None), alone)])
     report = None
     if nesting.outer:
         tested = np.concatenate([layer.test for layer in nesting.outer])

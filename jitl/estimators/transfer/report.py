@@ -62,10 +62,8 @@ class TransferReport:
         source_shares: dict[int, float],
     ) -> "TransferReport":
         """`residuals` (2, n) are the blend's and the target's alone. `rows` names the target row of each."""
-        units, size = (
-            np.unique(rows if groups is None else groups[rows], return_inverse=True)[1],
-            float(np.abs(residuals).max()) or 1,
-        )
+        units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
+        size = float(np.abs(residuals).max()) or 1
         losses = (residuals / size) ** 2 + 1e-24
         means = losses.mean(axis=1)
         ratio = float(means[0] / means[1])

@@ -130,11 +130,9 @@ def fit_correction(
     # Most priors expect the guess as it is. The others suit a source in other units.
     slopes = (np.arange(len(amplitudes)) % 7 > 0) | keeps_offset
     fields = amplitudes, 20 * keeps_offset * (source is not None), noise, np.outer(slopes, padded[:, -1])
-    priors, left_out, labels = (
-        Priors(*(jnp.asarray(field, dtype) for field in fields)),
-        nesting.left_out(),
-        jnp.asarray(pad(y, len(padded)), dtype),
-    )
+    priors = Priors(*(jnp.asarray(field, dtype) for field in fields))
+    left_out = nesting.left_out()
+    labels = jnp.asarray(pad(y, len(padded)), dtype)
     fitted = jax.device_get(average_processes(kernels, priors, labels, anchor.present, jnp.asarray(left_out, np.int32)))
     predictions, (mask, place) = np.tile(y, (len(left_out), 1)), np.nonzero(left_out >= 0)
     predictions[mask, left_out[mask, place]] -= fitted.residuals[mask, place]
