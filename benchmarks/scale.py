@@ -31,7 +31,7 @@ def exact(options: argparse.Namespace) -> None:
     for name, (task, split) in product(options.models or _MODELS, tasks.items()):
         totals = np.zeros((2, 2))
         for data, (index, centres) in product(map(split, range(options.seeds)), enumerate((None, "exact"))):
-            seconds, model = timed(fit, getattr(jitl, name)(n_centers=centres), data)
+            seconds, model = timed(fit, getattr(jitl, name)(n_centers=centres, dtype=options.dtype), data)
             totals[index] += mean_squared_error(model, data), seconds / options.seeds
         print_row(name, task, f"{totals[0, 0] / totals[1, 0]:.3f}", *totals[:, 1])
 
@@ -124,11 +124,11 @@ def _their_ridge(data: TransferSplit, centres: np.ndarray) -> float:
 
 def nystroem(options: argparse.Namespace) -> None:
     data = make_data(200_000, 100, 20)
-    ours = in_new_process(_our_ridge, data, repeats=1)
+    ours = in_new_process(_our_ridge, data, repeats=0)
     theirs = in_new_process(_their_ridge, data, ours.result[1], repeats=0)
-    print_header("N = 200,000, 5 x 7 settings", "first call, s", "compiled, s", "peak GiB", "test error")
-    print_row("WeightedKernelRidge", *ours[:3], f"{ours.result[0]:.4f}")
-    print_row("Nystroem and RidgeCV", theirs.first, "", theirs.peak_gib, f"{theirs.result:.4f}")
+    print_header("N = 200,000, 5 x 7 settings", "first call, s", "peak GiB", "test error")
+    print_row("WeightedKernelRidge", ours.first, ours.peak_gib, f"{ours.result[0]:.4f}")
+    print_row("Nystroem and RidgeCV", theirs.first, theirs.peak_gib, f"{theirs.result:.4f}")
 
 
 def main() -> None:
@@ -138,6 +138,7 @@ def main() -> None:
     parser.add_argument("--data", help="the folder of tables; without it they are downloaded")
     parser.add_argument("--models", nargs="+", choices=_MODELS + _RATIOS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--dtype", choices=["float64", "float32"], help="for `exact`")
     options = parser.parse_args()
     start()
     parts[options.part](options)

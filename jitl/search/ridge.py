@@ -12,8 +12,8 @@ class Ridge(ABC):
     """Settings need the fields sigma, ridge and source_strength. Results are NaN where a solve failed.
 
     Coefficients belong to the workspace's padded centres, the source's first. Residuals are (settings, folds, E), at
-    `Folds.left_out`, and on the exact path need positive strengths.
-    Setting s uses the source weights `weights[keys[s]]`.
+    `Folds.left_out`, and on the exact path need positive strengths. Setting s uses the source weights
+    `weights[keys[s]]`.
     """
 
     def __init__(self, space: Workspace) -> None:
