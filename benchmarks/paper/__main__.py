@@ -72,6 +72,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64", help="of the kernel searches")
     parser.add_argument("--tables", nargs="+", choices=names, help="by default, all that can be had")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--nu", type=float, help="another label shift, for the first row of the shifted blocks alone")
     options = parser.parse_args()
     if options.trials < 2:
         parser.error("--trials must be at least 2")
@@ -80,6 +81,8 @@ def main() -> None:
         options.tables = names[:3]
         print(f"Leaving out {', '.join(names[3:])}, which have no public download: pass --data.", file=sys.stderr)
     blocks = [block for block in BLOCKS if block.data in (options.tables or names)]
+    if options.nu is not None:
+        blocks = [b._replace(nu=options.nu, rows=dict([min(b.rows.items())])) for b in blocks if b.nu]
     results, methods = Results(options.out / options.dtype), list(dict.fromkeys([REFERENCE, POOLED, *options.methods]))
     methods.sort(key=list(METHODS).index)
     # Trials run innermost but for methods, so that each shape is compiled once.
