@@ -79,7 +79,8 @@ def test_leave_one_out_equals_refitting(alpha, sizes):
     source, target = pair(*sizes)
     grid = {"sigma": [0.5, 2], "ridge": [0.01, 1], **RAW}
     model = fit(RuLSIF(alpha=alpha, **grid) if alpha else ULSIF(**grid), source, target)
-    pairs = list(zip(model._study.source_order(), model._study.target_order(), strict=False))
+    study = model._plan(source, None, X_target=target).study
+    pairs = list(zip(study.source_order(), study.target_order(), strict=False))
     for params, score in zip(model.cv_results_["params"], model.cv_results_["mean_test_score"], strict=True):
         S, T = (kernel(rows, model.centers_, params["sigma"]) for rows in (source, target))
         thetas = [plain_rulsif(np.delete(S, i, 0), np.delete(T, j, 0), alpha, params["ridge"]) for i, j in pairs]
