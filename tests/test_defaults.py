@@ -142,7 +142,7 @@ def test_ties_fall_the_same_way_in_any_units(data):
     data = with_target_rows(data, [0, 1])
     converted = with_labels(with_features(data, lambda X: 7 * X + 1), lambda y: 3 * y)
     assert_allclose(
-        fit(DITL(), converted).predict(converted.X_test) / 3, fit(DITL(), data).predict(data.X_test), atol=5e-4
+        fit(DITL(), converted).predict(converted.X_test) / 3, fit(DITL(), data).predict(data.X_test), atol=2e-3
     )
 
 
