@@ -5,7 +5,7 @@ from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
 from threadpoolctl import threadpool_limits
 
-# At about this many rows, a tuned exact DITL takes as long as a low-rank one.
+# From operation counts: here a tuned exact DITL should cost about as much as a low-rank one.
 MOST_EXACT_ROWS = 3200
 _USUAL_CENTRES, _MOST_FEATURES = 1024, 1280
 _ROWS_PER_CENTRE, _FEWEST_SAMPLED = 8, 8192
