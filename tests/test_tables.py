@@ -96,6 +96,8 @@ def test_a_merged_cell_fills_its_rows(tmp_path):
         ("a,b,y\n1,2,3\n1,5,2,3\n", "line 3 has 4 cells, but the header has 3"),
         ("a,b,y\n1,2,3\n1,5", "line 3 has 2 cells"),
         ('y,a\n1,"open\n2,b\n', "line 2 has a quotation mark"),
+        ('a,s,y\n1,"u,1\n2,v,2\n3,w",3\n', "line 2 opens a quotation mark"),
+        ("a,b,y\n1,2,3\n#1,2\n", "line 3 has 2 cells"),
         ("a,a,y\n1,2,3\n", "column 'a' twice"),
         ("a,y\n", "no rows below its header"),
         ("\n\n", "empty"),
@@ -106,6 +108,16 @@ def test_what_is_ambiguous_is_named(text, message, tmp_path):
     with pytest.raises(ValueError, match=f"table.csv.*{message}"):
         sheets = [sheet_of(text, tmp_path)]
         stacked_features(sheets, chosen_features(sheets, Choices(features=["a"])))
+
+
+def test_what_only_looks_like_a_note_or_an_id_is_kept(tmp_path):
+    firms = "firm,a,y\nShell,1,2\nEni,3,5\n"
+    assert len(sheet_of(firms + "Total Energies,7,1\n", tmp_path).cells) == 3
+    with pytest.warns(UserWarning, match="notes or totals"):
+        assert len(sheet_of(firms + "Total for 2020,4,7\n", tmp_path).cells) == 2
+    assert len(sheet_of('a,s,y\n1,"one, two,\nthree",2\n', tmp_path).cells) == 1
+    sheets = [sheet_of(pd.DataFrame({"temp": range(start, 81)}).to_csv(index=False), tmp_path) for start in (20, 70)]
+    assert chosen_features(sheets, Choices()) == {"temp": False}
 
 
 def test_other_columns_or_the_user_settle_the_decimal_mark(tmp_path):

@@ -30,7 +30,11 @@ class Choices(NamedTuple):
 def _counts_rows(values: np.ndarray) -> bool:
     whole = (values == values.round()).all() and len(np.unique(values)) == len(values)
     years = (values >= 1700).all() and (values <= 2200).all()
-    return bool(whole and not years and len(values) ** 2 > 2 * _EXPECTED_REPEATS * (np.ptp(values) + 1))
+    # A short run that starts well above 1 may be a designed sweep, such as 20 to 80 degrees.
+    designed = 1 < abs(values.min()) < 1000 and len(values) <= 200
+    return bool(
+        whole and not years and not designed and len(values) ** 2 > 2 * _EXPECTED_REPEATS * (np.ptp(values) + 1)
+    )
 
 
 def _kind(name: str, sheets: Sequence[Sheet]) -> str:

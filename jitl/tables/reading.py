@@ -12,27 +12,23 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from jitl.tables.numbers import TEXT, as_text
+from jitl.tables.paths import WORKBOOKS, split_sheet
 from jitl.tables.sheet import Sheet, key_of
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SEPARATORS = "\t;,|"
 _HEADER_WITHIN, _ROWS_AT_ONCE = 100, 20_000
 _NUMBER = re.compile(r"[\s\d.,+\-eE%$€£]*")
+_COMMENT = re.compile(r"#(?!\d+$)")
 _TOTAL, _STATISTIC = r"(?:grand |sub)?totals?\b", r"(?:sum|mean|average|median|std|overall)\b"
 UNNAMED = "Unnamed: "
 
 Row = tuple[int, list]  # a line's number, and its cells
-
-
-def split_sheet(path: str) -> tuple[Path, str | None]:
-    """book.xlsx#name stands for one sheet of a workbook."""
-    file, _, sheet = path.rpartition("#")
-    return (Path(file), sheet) if file.lower().endswith(_WORKBOOKS) else (Path(path), None)
 
 
 def read_sheet(path: str, expected: Sequence[Any] = (), decimal: str | None = None, encoding: str = "utf-8") -> Sheet:
@@ -43,7 +39,7 @@ def read_sheet(path: str, expected: Sequence[Any] = (), decimal: str | None = No
     try:
         if file.suffix.lower() in (".parquet", ".pq"):
             cells = _from_parquet(file)
-        elif file.suffix.lower() in _WORKBOOKS:
+        elif file.suffix.lower() in WORKBOOKS:
             cells = _from_workbook(file, sheet, keys)
         else:
             codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
@@ -88,17 +84,20 @@ def _header_of(rows: list[Row], keys: set[str]) -> tuple[tuple[float, ...], int]
     return (matches[position], (width > 1) * agreeing / len(filled)), position
 
 
+def _holds_rows(cells: list[str], separator: str) -> bool:
+    """Whether the lines of a record are whole rows, as they are when two stray quotation marks pair up."""
+    lines = separator.join(cells).splitlines()
+    return len(cells) > 1 and len(lines) > 1 and all(text.count(separator) >= len(cells) - 1 for text in lines if text)
+
+
 def _records(lines: Iterable[str], separator: str, skipped: int = 0, strict: bool = False) -> Iterator[Row]:
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), skipped + 1
     try:
         for cells in reader:
-            if (
-                strict
-                and skipped + reader.line_num > line
-                and any(c.count(separator) >= len(cells) - 1 > 0 for c in cells)
-            ):
-                message = f"A quoted cell that begins at line {line} runs over what look like several rows."
-                warnings.warn(message, stacklevel=2)
+            if strict and skipped + reader.line_num > line and _holds_rows(cells, separator):
+                raise ValueError(
+                    f"line {line} opens a quotation mark that takes in the rows below. Close it, or remove it."
+                )
             yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -182,7 +181,7 @@ def _data_rows(name: str, header: list[str], rows: Iterator[Row]) -> Iterator[Ro
             continue
         if len(cells) > named[-1] and all(map(_is_blank, cells[len(header) :])):
             yield line, cells if len(cells) == len(header) else [*cells, *[""] * len(header)][: len(header)]
-        elif first.startswith("#") or (all(map(_is_blank, cells[1:])) and not _NUMBER.fullmatch(first)):
+        elif _COMMENT.match(first) or (all(map(_is_blank, cells[1:])) and not _NUMBER.fullmatch(first)):
             notes[line] = first
         else:
             raise ValueError(
@@ -190,6 +189,12 @@ def _data_rows(name: str, header: list[str], rows: Iterator[Row]) -> Iterator[Ro
                 "separator or decimal comma lack quotation marks?"
             )
     _warn_of_notes(name, pd.Series(notes))
+
+
+def _sums_up(table: pd.DataFrame, line: int) -> bool:
+    numbers = table.loc[:line].apply(pd.to_numeric, errors="coerce").astype(float).dropna(axis=1, how="all")
+    sums = np.isclose(numbers.iloc[-1], numbers.iloc[:-1].agg(["sum", "mean"]), rtol=2e-3, atol=0)
+    return bool(sums.any() or (as_text(table.loc[line]) == "").any())
 
 
 def _without_notes(name: str, table: pd.DataFrame) -> pd.DataFrame:
@@ -204,6 +209,9 @@ def _without_notes(name: str, table: pd.DataFrame) -> pd.DataFrame:
     # Among categories, "Average" is one more.
     is_category = is_word.mean() >= 0.5 and first.nunique() < max(8, len(first) / 2)
     totals = first.str.match(_TOTAL if is_category else f"{_TOTAL}|{_STATISTIC}") & ~first.duplicated(keep=False)
+    # "Total Energies" may be a name, unless its row has blanks or holds a column's sum or mean.
+    for line in first.index[totals & ~first.str.fullmatch(f"(?:{_TOTAL}|{_STATISTIC})\\W*")][-_HEADER_WITHIN:]:
+        totals.loc[line] = is_word.mean() < 0.5 or _sums_up(table, line)
     notes = remarks | (remarks | totals).astype(bool)[::-1].cummin()[::-1]
     _warn_of_notes(name, table.iloc[:, 0][notes])
     return table[~notes]
