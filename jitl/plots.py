@@ -9,6 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 from jitl.estimators.inputs import per_row
 from jitl.estimators.label_curve import LabelCurve
+from jitl.estimators.results import significant
 from jitl.extras import needing
 from jitl.search.centres import sampled_rows
 
@@ -124,7 +125,7 @@ def sweep_heatmap(result: Any, x: str = "eta", y: str = "gamma", *, ax: Axes | N
     ax.plot(*np.argwhere(values == np.nanmin(values))[0, ::-1], "*", color="black", markersize=14)
     for axis, ticks in ((ax.xaxis, errors.columns), (ax.yaxis, errors.index)):
         shown = range(0, len(ticks), -(-len(ticks) // _MOST_TICKS))
-        axis.set_ticks(shown, [f"{float(f'{ticks[index]:.3g}'):g}" for index in shown])
+        axis.set_ticks(shown, [significant(ticks[index], 3) for index in shown])
     ax.set(xlabel=titles[x], ylabel=titles[y])
     ax.figure.colorbar(image, ax=ax, label="held-out error")
     return ax

@@ -97,13 +97,13 @@ def test_no_core_function_is_missing_above():
 
 def test_the_vectorised_search_is_right_and_lowers(monkeypatch, data):
     monkeypatch.setattr(Hardware, "is_cpu", False)
-    calls, run_round = {}, batching.run_round
+    calls, compiled_round = {}, batching.compiled_round
 
-    def record(program, options, mesh, *arrays):
-        calls[program] = partial(run_round.__wrapped__, program, options, mesh), arrays
-        return run_round(program, options, mesh, *arrays)
+    def record(program, run_round, *arrays):
+        calls[program] = run_round.__wrapped__, arrays
+        return run_round(*arrays)
 
-    monkeypatch.setattr(batching, "run_round", record)
+    monkeypatch.setattr(batching, "compiled_round", lambda *key: partial(record, key[0], compiled_round(*key)))
     common = {"sigma": 1.5, "ridge": [0.05, 0.5], "source_strength": [0.2, 1], "standardize": False, "dtype": "float32"}
     ditl, klitl = fit(DITL(**common, eta=1.5), data), fit(KLITL(**common, eta=1.5), data)
     for params, scores in zip(ditl.cv_results_["params"], split_scores(ditl.cv_results_), strict=True):

@@ -155,8 +155,9 @@ def test_a_held_out_row_reaches_no_recombination(x64):
     flows = [None, *recombination.learnt_flows(Z[domain >= 0], domain[domain >= 0], 3, 0, False)]
     novelty, target = recombination.Novelty.of(Z[domain >= 0]), Z[domain < 0]
     changed = target + np.outer(np.arange(8) == 7, [0, 0, 0, rng.normal()])
+    sigmas = recombination.widths_of(target[:, :-1])
     first, second = (
-        recombination.regressions(flows, novelty, rows, np.arange(7), 1024, 0)[0] for rows in (target, changed)
+        recombination.regressions(flows, novelty, rows, np.arange(7), sigmas, 1024, 0)[0] for rows in (target, changed)
     )
     assert_allclose(first.coefficients, second.coefficients, rtol=1e-9)
 
@@ -172,3 +173,9 @@ def test_discrete_columns_are_named():
 def test_estimator_checks(model):
     results = check_estimator(model.set_params(network=Network((), epochs=40, learning_rate=0.1, weight_decay=0)))
     assert len(results) > 40
+
+
+def test_training_leaves_the_flows_bends_alone():
+    Z = np.random.default_rng(0).normal(size=(40, 2))
+    flows = recombination.learnt_flows(Z, np.arange(40) % 2, 50, 0, False)
+    assert_allclose([flow.bend for flow in flows], [0, 0.1, 0.4], rtol=1e-6)

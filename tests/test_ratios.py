@@ -5,12 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import LinearConstraint, minimize
+from scipy.optimize import LinearConstraint, minimize, nnls
 from scipy.stats import kstest
+from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import KFold
 
 import jitl
 from jitl import KLIEP, KMM, LSIF, ULSIF, ClassifierRatio, RuLSIF
+from jitl.core.solvers.pivoting import pivoted_minimum
+from jitl.estimators.shift.ratios import RatioEstimator
+from jitl.search.shift.methods import MomentsMethod
+from jitl.search.shift.programs import Method
 from tests.reference import kernel, split_scores
 
 every_solver = pytest.mark.parametrize("solver", ["newton", "projected_gradient", "jaxopt"])
@@ -249,3 +254,52 @@ def test_squared_mmd():
     with jax.enable_x64(True):
         found = jitl.core.squared_mmd(K, np.arange(100)[None] >= 60)
     assert_allclose(found, K[:60, :60].mean() + K[60:, 60:].mean() - 2 * K[:60, 60:].mean())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_lsifs_pivoting_matches_nnls(x64, seed):
+    source, target = pair(200, 30, features=1 + seed % 3, seed=seed)
+    S, T = (kernel(rows, np.r_[target, target[:3]], 0.4 * 2**seed) for rows in (source, target))
+    H, h = S.T @ S / len(S), T.mean(axis=0)
+    root = np.linalg.cholesky(H + 1e-13 * np.diag(np.diag(H)))
+    expected = nnls(root.T, np.linalg.solve(root, h - 1e-3), maxiter=10_000)[0]
+    assert_allclose(S @ pivoted_minimum(H, h - 1e-3)[0], S @ expected, rtol=1e-5, atol=1e-5)
+    solved = jitl.core.lsif(H, h, 1e-3)
+    assert solved.status == 0
+    assert_allclose(S @ solved.solution, S @ expected, rtol=1e-5, atol=1e-5)
+
+
+def diagonal_fit(H, h, ridge):
+    theta = h / (H.sum(axis=1) + ridge)
+    return jitl.core.Solution(theta, 0, 0.0, 1)
+
+
+class DiagonalRatio(RatioEstimator):
+    _coefficients = staticmethod(diagonal_fit)
+
+
+def test_a_new_estimator_takes_one_function_and_one_class():
+    result = jitl.sweep(DiagonalRatio(sigma=[0.5, 1], ridge=[0.1, 1], **RAW), SOURCE, X_target=TARGET)
+    S, T = bumps(result.best_estimator, result.best_params["sigma"])
+    expected = S @ (T.mean(axis=0) / (S.T @ S.sum(axis=1) / len(S) + result.best_params["ridge"]))
+    assert_allclose(result.best_estimator.weights_, expected)
+
+
+def test_a_member_that_fails_on_all_rows_is_left_out(monkeypatch):
+    source, target = pair(9000, 40)
+    model, refit = DiagonalRatio(sigma=1, ridge=[0.1, 0.1001, 0.1002], average=True, **RAW), MomentsMethod.refit
+    monkeypatch.setattr(Method, "shares", lambda *_: np.ones(3) / 3)
+    monkeypatch.setattr(MomentsMethod, "refit", lambda *given: (refit(*given)[0], given[2]["ridge"] == 0.1))
+    with pytest.warns(FitFailedWarning, match="1 of 3"):
+        fit(model, source, target)
+    assert sorted((share, setting["ridge"]) for share, setting in model.members_) == [(0.5, 0.1001), (0.5, 0.1002)]
+
+
+def test_shift_tests_statistic_on_many_rows():
+    source, target = pair(500, 300)
+    rows = np.r_[source, target] / np.r_[source, target].std(axis=0)
+    K, contrast = (
+        sum(kernel(rows, rows, 2 * width) for width in (0.25, 0.5, 1)) / 3,
+        np.repeat([1 / 500, -1 / 300], [500, 300]),
+    )
+    assert_allclose(jitl.shift_test(source, target, n_permutations=9).statistic, contrast @ K @ contrast)

@@ -10,6 +10,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from jitl import AdaptiveTransferGP, FeatureAugmentedRidge, TwoStageTrAdaBoost, WeightedKernelRidge, core
@@ -124,3 +125,10 @@ def test_boosting_turns_down_corrupted_rows():
 def test_bad_parameters_are_named(data, model, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(model, data)
+
+
+def test_boosting_takes_a_pipeline(data):
+    bare, piped = (
+        fit(TwoStageTrAdaBoost(model, n_stages=2, n_estimators=2), data) for model in (Ridge(), make_pipeline(Ridge()))
+    )
+    assert_allclose(piped.predict(data.X_test), bare.predict(data.X_test))

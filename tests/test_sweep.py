@@ -132,15 +132,15 @@ def test_two_processes_resume_a_killed_run(tmp_path, swept, expected, data):
 
 
 def test_an_interrupted_sweep_scores_only_what_is_left(tmp_path, expected, scored, monkeypatch):
-    run_round = batching.run_round
+    compiled_round = batching.compiled_round
 
     def interrupt(*arguments):
         if len(scored) == 3:
             raise KeyboardInterrupt
-        return run_round(*arguments)
+        return compiled_round(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(batching, "run_round", interrupt)
+        patch.setattr(batching, "compiled_round", interrupt)
         run_sweep(checkpoint=tmp_path, max_memory=SMALL_MEMORY)
     finished = sum(scored[:2])
     scored.clear()
@@ -188,6 +188,12 @@ def test_damaged_newer_and_foreign_folders_are_refused(tmp_path):
         with pytest.raises(ValueError, match=message):
             run_sweep(checkpoint=tmp_path)
         assert contents(tmp_path) == before
+
+
+def test_max_memory_bounds_kmms_final_solve():
+    X = np.random.default_rng(0).normal(size=(2050, 2))
+    with pytest.raises(MemoryError, match="2,000 source rows"):
+        jitl.sweep(jitl.KMM(n_centers=5), X[50:], X_target=X[:50], max_memory=2**25)
 
 
 def test_chunks_do_not_grow_with_the_grid(scored):

@@ -11,6 +11,7 @@ from sklearn.model_selection import LeaveOneOut, RepeatedKFold, TimeSeriesSplit
 
 from jitl import TransferRegressor, TransferReport, WeightedKernelRidge
 from jitl.estimators.transfer import fitting
+from jitl.estimators.transfer.strays import FEATURE_REACH, Fences
 from tests.reference import fit, make_data, with_target_rows
 
 
@@ -217,7 +218,7 @@ def test_a_source_with_a_feature_in_other_units_does_not_spoil_a_good_one():
     assert error(TransferRegressor().fit(X, y, sample_domain=domain), data) < 1.5 * error(good, data)
 
 
-@pytest.mark.parametrize("field", ["X_source", "y_source", "X_target"])
+@pytest.mark.parametrize("field", ["X_source", "y_source", "X_target", "y_target"])
 def test_a_stray_value_is_set_aside(model, data, field):
     values = getattr(data, field).copy()
     values.flat[2] = -9999
@@ -225,8 +226,16 @@ def test_a_stray_value_is_set_aside(model, data, field):
         mended = fit(TransferRegressor(), data._replace(**{field: values}))
     assert error(mended, data) < 1.5 * error(model, data)
     assert mended.weights_.shape == (60,)
-    with pytest.warns(UserWarning, match="treated as gaps"):
+    with pytest.warns(UserWarning, match="replaced by the median"):
         assert abs(mended.predict([[0, -9999, 0]])[0]) < 1
+
+
+def test_a_frequent_marker_is_found():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    X[:30, 1] = -9999
+    assert_array_equal(Fences.of([X], FEATURE_REACH).strays(X), X == -9999)
+    prices = np.repeat([499.0, 999, 1499, 9999], [30, 30, 30, 1])[:, None]
+    assert not Fences.of([prices], FEATURE_REACH).strays(prices).any()
 
 
 def test_a_long_tail_is_not_stray(recwarn):

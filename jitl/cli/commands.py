@@ -86,7 +86,8 @@ def predict(options: Namespace) -> None:
     columns = {"prediction": model.predict(rows)}
     if hasattr(model, "predict_interval"):
         try:
-            columns["lower"], columns["upper"] = model.predict_interval(rows, options.confidence).T
+            reach = model._half_width(options.confidence)
+            columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
         except ValueError as error:
             warnings.warn(f"There are no intervals. {error}", stacklevel=2)
     table = sheet.typed(X.select_dtypes(float))

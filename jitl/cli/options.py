@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jitl import __version__
+from jitl.tables.paths import split_sheet
 
 _TUNED = ("DITL", "KLITL", "WeightedKernelRidge", "FeatureAugmentedRidge", "OneStepRegressor", "OneStepClassifier")
 _UNTUNED = ("TransferRegressor", "TwoStageTrAdaBoost", "ImportanceWeighted", "DIWRegressor", "DIWClassifier")
 _UNWEIGHTED = ("AdaptiveTransferGP", "MechanismTransfer")
-RATIOS = ("ClassifierRatio", "KLIEP", "KMM", "LSIF", "ULSIF", "RuLSIF")
+_RATIOS = ("ClassifierRatio", "KLIEP", "KMM", "LSIF", "ULSIF", "RuLSIF")
 _TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 _MOST_VALUES = 100_000
 
@@ -102,11 +103,11 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
     _add_reading(predict)
 
     weights = command("weights", "write the sources' rows with a weight for each")
-    _add_training(weights, (*_TUNED, *RATIOS, *_UNTUNED), "KLITL, or ClassifierRatio if the target has no labels")
+    _add_training(weights, (*_TUNED, *_RATIOS, *_UNTUNED), "KLITL, or ClassifierRatio if the target has no labels")
     weights.add_argument("--out", type=Path, metavar="TABLE", help=table)
 
     sweep = command("sweep", "cross-validate every combination of some grids, and write the scores, best first")
-    _add_training(sweep, (*_TUNED, *RATIOS), "DITL")
+    _add_training(sweep, (*_TUNED, *_RATIOS), "DITL")
     sweep.add_argument("--out", type=Path, metavar="TABLE", help=table)
     sweep.add_argument("--save", type=Path, metavar="MODEL.npz", help="where to save the best model")
     sweep.add_argument("--checkpoint", metavar="FOLDER", help="keeps finished work; the same command resumes from it")
@@ -132,7 +133,7 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     except LookupError:
         refuse(f"--encoding must be a name such as cp1252 or utf-16, got {options.encoding!r}")
     read = [*given.get("sources", ()), *filter(None, map(given.get, ("target", "model", "table")))]
-    inputs = {Path(part).resolve() for path in read for part in (path, path.rpartition("#")[0])}
+    inputs = {split_sheet(path)[0].resolve() for path in read}
     for name, suffixes in {"out": _TABLES, "save": (".npz",), "figure": (".png", ".pdf", ".svg")}.items():
         path, flag = given.get(name), "--out" if options.command == "fit" else f"--{name}"
         if path and (path.suffix.lower() not in suffixes or not path.parent.is_dir() or path.is_dir()):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 import jitl
-from jitl.cli.options import RATIOS
 from jitl.tables.features import Choices, check_units, chosen_features, stacked_features
 from jitl.tables.reading import read_sheet
 from jitl.tables.sheet import Sheet, category_of
@@ -81,7 +81,7 @@ class Problem(NamedTuple):
         method, counts, y = type(estimator).__name__, [len(sheet.cells) for sheet in sheets], None
         data, used = {"sample_domain": np.repeat([*range(len(sheets) - 1), -1], counts)}, np.ones(sum(counts), bool)
         reads_target_labels = has_fit_parameter(estimator, "y_target")
-        if method not in RATIOS or getattr(estimator, "joint", False):
+        if get_tags(estimator).target_tags.required:
             if options.label is None:
                 raise ValueError(f"{method} needs --label, the column to predict: one of {', '.join(sheets[0].cells)}.")
             labelled = sheets if reads_target_labels else sheets[:-1]
@@ -97,7 +97,9 @@ class Problem(NamedTuple):
         if options.groups:
             if not has_fit_parameter(estimator, "groups"):
                 raise ValueError(f"{method} has no folds, so it takes no --groups.")
-            data["groups"] = _groups(sheets, options.groups, sheets[0 if method == "ImportanceWeighted" else -1])
+            data["groups"] = _groups(
+                sheets, options.groups, sheets[0 if isinstance(estimator, jitl.ImportanceWeighted) else -1]
+            )
         reserved = [name for name in (options.label, options.groups) if name]
         features = chosen_features(
             sheets, Choices(options.features, options.drop, options.text, options.keep, reserved)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import chex
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
@@ -11,6 +12,12 @@ from jax.typing import ArrayLike
 def combine_rows(u: Array, A: Array) -> Array:
     """Aᵀu. Written as `u @ A`, XLA's CPU back end often picks a scalar loop that is ten times slower."""
     return (jnp.stack([u, jnp.zeros_like(u)]) @ A)[0]
+
+
+def second_moments(columns: Array, shares: Array) -> Array:
+    """Σ shares c cᵀ over the `columns` (B, n). From rows, this takes twice as long on CPU."""
+    chex.assert_shape(columns, (None, len(shares)))
+    return (columns * shares) @ columns.T
 
 
 def cholesky(matrix: Array, diagonal: ArrayLike) -> Array:

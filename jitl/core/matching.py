@@ -35,5 +35,5 @@ def low_rank_kmm(S: Array, target_means: Array, ridge: ArrayLike, bound: ArrayLi
         return jnp.where(is_target, -score, kmm_dual_loss(score, jnp.asarray(bound))).sum()
 
     shares = jnp.where(is_target, 1, 1 / n).astype(S.dtype)
-    solved = newton(loss, features, is_target[:, None], shares, penalty, jnp.zeros((size + 1, 1), S.dtype))
+    solved = newton(loss, features.T, is_target[:, None], shares, penalty, jnp.zeros((size + 1, 1), S.dtype))
     return solved._replace(solution=jnp.clip(1 + (features[:n] * solved.solution.T).sum(axis=1), 0, bound))

@@ -6,20 +6,19 @@ sample's `shares` sum to 1 and weigh its rows, so that a share of 0 leaves a row
 
 import chex
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jitl.core.linalg import combine_rows, inverse_factor, solve_shifted
-from jitl.core.precision import epsilon, precise_jit, safe_divide
+from jitl.core.linalg import inverse_factor, second_moments, solve_shifted
+from jitl.core.precision import epsilon, precise_jit, promoted, safe_divide
 from jitl.core.problems import BoxQuadratic, MixtureLikelihood
-from jitl.core.solution import Solution
+from jitl.core.solution import Solution, status_of
 from jitl.core.solvers import solve
+from jitl.core.solvers.pivoting import pivoted_minimum
 from jitl.core.weighting import klitl_problem
 
-
-def second_moments(features: Array, shares: Array) -> Array:
-    chex.assert_shape(features, (len(shares), None))
-    return (features.T * shares) @ features
+# Beyond this many bumps, the tableau leaves the cache, and pivoting loses to the interior point.
+_MOST_PIVOTED = 400
 
 
 @precise_jit("solver")
@@ -41,17 +40,29 @@ def kliep(
 def lsif(H: Array, h: Array, ridge: ArrayLike, solver: str = "auto") -> Solution:
     """θ >= 0 that minimises θᵀHθ / 2 - hᵀθ + ridge Σθ, for the source's second moments H and the target's means h."""
     chex.assert_shape(H, (len(h), len(h)))
+    H, h, ridge = promoted((H, h, ridge))
     # With a unit diagonal and no negative entry, x <= c at the optimum, so the bounds below never bind.
     unit = jnp.sqrt(jnp.diag(H))
     unit = safe_divide(jnp.ones_like(unit), jnp.where(unit > epsilon(H) ** 0.5, unit, 0))
     c = (h - ridge) * unit
     upper = 2 * jnp.abs(c).max()
     problem = BoxQuadratic(unit[:, None] * H * unit, c, 0.0, upper, 0.0, upper)
-    solved = solve(problem, solver)
-    # An interior point only nears the bound. Entries that their own slope would carry past it belong on it.
-    return solved._replace(
-        solution=jnp.where(problem.gradient(solved.solution) < solved.solution, solved.solution * unit, 0)
-    )
+
+    def in_general() -> Solution:
+        x, *rest = solve(problem, solver)
+        # An interior point only nears the bound. Entries that their own slope would carry past it belong on it.
+        return Solution(jnp.where(problem.gradient(x) < x, x, 0), *rest)
+
+    def by_pivoting() -> Solution:
+        x, steps = pivoted_minimum(problem.Q, c)
+        residual = problem.residual(x)
+        solved = Solution(x, status_of(residual, epsilon(x) ** 0.6), residual, steps)
+        return lax.cond(solved.status > 0, in_general, lambda: solved)
+
+    # Few bumps are used, so many small steps beat a few factorisations.
+    pivots = solver == "auto" and len(h) <= _MOST_PIVOTED
+    solved = lax.platform_dependent(cpu=by_pivoting, default=in_general) if pivots else in_general()
+    return solved._replace(solution=solved.solution * unit)
 
 
 @precise_jit()
@@ -119,10 +130,13 @@ def kmm(
 
 
 @precise_jit()
-def unbounded_kmm(S: Array, T: Array, source_shares: Array, target_shares: Array, ridge: ArrayLike) -> Array:
+def unbounded_kmm(
+    S: Array, T: Array, source_shares: Array, target_shares: Array, ridge: ArrayLike, H: Array | None = None
+) -> Array:
     """β such that w = 1 + β · φ(x) solves `kmm` without its constraints, for K = S Sᵀ and a ridge of n `ridge`.
 
-    Unlike KMM's weights, this extends to new rows, so it can be cross-validated.
+    Unlike KMM's weights, this extends to new rows, so it can be cross-validated. Several ridges can share the
+    source's second moments, `H`.
     """
-    shift = combine_rows(target_shares, T) - combine_rows(source_shares, S)
-    return solve_shifted(second_moments(S, source_shares), ridge, shift)
+    shift = T.T @ target_shares - S.T @ source_shares
+    return solve_shifted(second_moments(S.T, source_shares) if H is None else H, ridge, shift)

@@ -1,5 +1,8 @@
 """Statistics under covariate shift: an information criterion, and a test of whether there is a shift at all."""
 
+from itertools import pairwise
+from typing import Any
+
 import chex
 import jax.numpy as jnp
 from jax import Array
@@ -34,4 +37,15 @@ def squared_mmd(K: Array, in_target: Array, present: Array | bool = True) -> Arr
     chex.assert_shape(K, (in_target.shape[1], in_target.shape[1]))
     target, source = ((mask & present).astype(K.dtype) for mask in (in_target, ~in_target))
     contrasts = target / target.sum(axis=1, keepdims=True) - source / source.sum(axis=1, keepdims=True)
-    return (contrasts @ K * contrasts).sum(axis=1)
+    # Strips of the upper triangle spare almost half of the product.
+    strips = min(8, max(1, len(K) // 256))
+    total = jnp.zeros_like(contrasts[:, 0])
+    for start, stop in pairwise(len(K) * strip // strips for strip in range(strips + 1)):
+        counted = jnp.where(jnp.arange(stop) < start, 2, 1)[:, None] * K[:stop, start:stop]
+        total += (contrasts[:, :stop] @ counted * contrasts[:, start:stop]).sum(axis=1)
+    return total
+
+
+def jackknife_spread(by_fold: Any) -> Any:
+    """The standard error of an estimate, from its values in each fold along the first axis. NumPy's arrays work too."""
+    return (by_fold.var(axis=0) * (len(by_fold) - 1)) ** 0.5

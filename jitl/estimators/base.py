@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jitl.estimators import inputs
@@ -28,13 +28,6 @@ LOW_RANK = "low-rank path"
 Hyperparameter = float | Sequence[float] | np.ndarray | None
 
 
-def seeded_clone(estimator: Any, seed: int) -> Any:
-    """An unfitted copy, in which every `random_state` that was left at None is `seed`."""
-    params = estimator.get_params()
-    unseeded = [name for name, value in params.items() if name.split("__")[-1] == "random_state" and value is None]
-    return clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
-
-
 class Plan(NamedTuple):
     """Checked data and parameters: a study for the search, and what it takes to report on it."""
 
@@ -46,6 +39,13 @@ class Plan(NamedTuple):
     options: dict[str, Any]
     classes: np.ndarray | None = None
     any_path: bool = True  # False if the user chose the path and its centres
+
+    def with_centres(self, count: int) -> "Plan":
+        """0 is the exact path."""
+        options = {
+            name: value for name, value in (self.options | {LOW_RANK: count}).items() if name != LOW_RANK or count
+        }
+        return self._replace(study=self.study.with_centres(count), options=options)
 
 
 class JitlEstimator(BaseEstimator):
@@ -92,7 +92,8 @@ class TunedEstimator(WeightingEstimator, ABC):
     dtype: DTypeLike | None
     best_params_: dict[str, float]
     n_failed_: int
-    _study: Any
+    _study: Any = None
+    _minds_copies = True  # False for a checkpoint whose folds took all rows as independent
     _score_unit: float
 
     @abstractmethod

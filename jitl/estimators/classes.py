@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import column_or_1d
 
-from jitl.estimators.inputs import blaming
+from jitl.estimators.inputs import blaming, checked_classes
 
 
 def coded_classes(labels: dict[str, Any]) -> tuple[np.ndarray, list[Any]]:
@@ -22,12 +21,10 @@ def coded_classes(labels: dict[str, Any]) -> tuple[np.ndarray, list[Any]]:
                     np.asarray(values.astype(object) if hasattr(y, "isna") else values, object), warn=True
                 )
     known = [label for y in given.values() for label in y[~pd.isna(y)].tolist()]
-    with blaming(" and ".join(given)):
-        if len({isinstance(label, str) for label in known}) > 1:
-            raise ValueError("some classes are text and some are numbers.")
-        assert_all_finite(np.array(known), input_name="y")
-        check_classification_targets(np.array(known))
-    classes = np.unique(known)
+    names = " and ".join(given)
+    if len({isinstance(label, str) for label in known}) > 1:
+        raise ValueError(f"{names}: some classes are text and some are numbers.")
+    classes = np.unique(checked_classes(names, np.array(known)))
     if len(classes) == 1:
         raise ValueError("y holds only one class, and at least 2 are needed.")
     codes = {

@@ -1,10 +1,12 @@
 """Lets any jitl estimator take tables with categories and gaps, as `TransferRegressor` does."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import has_fit_parameter
 
 from jitl.estimators.encoding import Encoding, encoded_domains
 from jitl.estimators.inputs import column_names
@@ -22,7 +24,6 @@ class Encoded(Wrapper):
         Its own, if it has them.
     """
 
-    __metadata_request__fit: ClassVar = {"groups": True}
     _encoding: Encoding
 
     def __init__(self, estimator: Any) -> None:
@@ -40,11 +41,13 @@ class Encoded(Wrapper):
     ) -> Self:
         """Fit a copy of the estimator, with those of these arguments that are given."""
         encoding, rows, target_rows = encoded_domains(X, X_target)
+        # Routing sends groups here for a splitter's sake too, whether or not the estimator has folds.
+        groups = groups if has_fit_parameter(self.estimator, "groups") else None
         data = {"X_target": target_rows, "y_target": y_target, "sample_domain": sample_domain, "groups": groups}
         fitted = clone(self.estimator).fit(
             rows, y, **{name: value for name, value in data.items() if value is not None}
         )
-        return self.adopt(fitted, encoding, column_names(X) or column_names(X_target))
+        return self.adopt(fitted, encoding, column_names(X, X_target))
 
     def adopt(self, fitted: Any, encoding: Encoding, columns: list | None) -> Self:
         """Wrap an estimator that was fitted to encoded rows."""
@@ -54,6 +57,11 @@ class Encoded(Wrapper):
     @property
     def cv_results_(self) -> dict[str, Any]:
         return self.estimator_.cv_results_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def _model(self) -> Any:
         return self.estimator

@@ -18,9 +18,7 @@ def _is_categorical(name: Any, column: pd.Series) -> bool:
         return False
     values = column.dropna()
     if pd.api.types.infer_dtype(values) in ("date", "datetime", "time", "timedelta", "period"):
-        raise ValueError(
-            f"column {name!r} holds dates or durations: convert them to numbers, in a unit of your choice."
-        )
+        inputs.refuse_dates([name])
     numeric = pd.to_numeric(values, errors="coerce").notna()
     if not numeric.all() and numeric.mean() > 0.5:
         raise ValueError(

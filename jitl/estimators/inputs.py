@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 
 from jitl.search.task import Domain
 
@@ -30,8 +31,9 @@ def blaming(argument: str) -> Iterator[None]:
         raise kind(f"{argument}: {error}") from error
 
 
-def column_names(X: Any) -> list | None:
-    return list(X.columns) if hasattr(X, "columns") else None
+def column_names(*tables: Any) -> list | None:
+    """Those of the first table that has any."""
+    return next((list(X.columns) for X in tables if hasattr(X, "columns")), None)
 
 
 def check_columns(argument: str, columns: list | None, reference: str, expected: list | None) -> None:
@@ -57,6 +59,13 @@ def _check_finite(argument: str, values: np.ndarray, allow_nan: bool = False) ->
     return values
 
 
+def refuse_dates(columns: list) -> None:
+    if columns:
+        raise ValueError(
+            f"column(s) {columns} hold dates or durations: convert them to numbers, in a unit of your choice."
+        )
+
+
 def _with_gaps_as_nan(values: Any) -> Any:
     """Conversion to float would hide a mask, turn a missing date into a number, and fail on pandas' NA."""
     if np.ma.isMaskedArray(values):
@@ -64,11 +73,7 @@ def _with_gaps_as_nan(values: Any) -> Any:
     if not hasattr(values, "isna"):
         return values
     kinds = values.dtypes.items() if hasattr(values, "columns") else [(getattr(values, "name", None), values.dtype)]
-    dates = [name for name, dtype in kinds if dtype.kind in "mM"]
-    if dates:
-        raise ValueError(
-            f"column(s) {dates} hold dates or durations: convert them to numbers, in a unit of your choice."
-        )
+    refuse_dates([name for name, dtype in kinds if dtype.kind in "mM"])
     gaps = np.asarray(values.isna())
     return np.where(gaps, np.nan, values.to_numpy(object)) if gaps.any() else values
 
@@ -87,6 +92,13 @@ def per_row(argument: str, values: Any, owner: str, rows: int, allow_nan: bool =
         )
     check_length(argument, vector, owner, rows)
     return _check_finite(argument, vector, allow_nan)
+
+
+def checked_classes(argument: str, y: np.ndarray) -> np.ndarray:
+    with blaming(argument):
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+    return y
 
 
 def check_length(argument: str, values: np.ndarray, owner: str, rows: int) -> None:
@@ -138,7 +150,7 @@ def domains(X: Any, X_target: Any, sample_domain: Any) -> Domains:
         check_columns("X_target", column_names(X_target), "X (X_source)", column_names(X))
         source, target = features("X (X_source)", X), features("X_target", X_target)
         check_feature_counts(source, target)
-        return Domains(source, np.ones(len(source), bool), target, column_names(X) or column_names(X_target))
+        return Domains(source, np.ones(len(source), bool), target, column_names(X, X_target))
     rows = features("X", X)
     if sample_domain is None:
         return Domains(rows, np.zeros(len(rows), bool), None, column_names(X))

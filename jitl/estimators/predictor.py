@@ -9,16 +9,17 @@ from jax import Array
 
 from jitl.core import ridge_predict
 from jitl.core.kernels import distances_to_domains
-from jitl.core.precision import precise_jit
 from jitl.estimators.scaling import Scaling
-from jitl.search.batching import overlapped
-from jitl.search.hardware import Hardware, default_device, widest_dtype
+from jitl.search.hardware import bulk_jit, default_device, own_settings, widest_dtype
 from jitl.search.scores import chunks_of
 from jitl.search.selection import Model
 from jitl.search.task import Task, pad
+from jitl.search.threads import overlapped, useful_threads
 
 # Rows go through in blocks of these sizes alone, which bounds both memory and compilations.
 _BLOCKS = (16, 256, 1024)
+# In kernel values. Less than this is done before threads would repay their start.
+_THREADED_WORK = 2**22
 
 
 class Predictor(NamedTuple):
@@ -47,7 +48,7 @@ class Predictor(NamedTuple):
         return self.scaling.original_labels(in_blocks(_predict, X, tuple(self[1:5]), self.scaling) + self.centre)
 
 
-@precise_jit()
+@bulk_jit()
 def _predict(X: Array, X_source: Array, X_target: Array, sigmas: Array, duals: Array) -> Array:
     return ridge_predict(distances_to_domains(X, X_source, X_target), duals, sigmas)
 
@@ -56,24 +57,25 @@ def in_blocks(
     function: Callable[..., Array], X: np.ndarray, arrays: tuple, scaling: Scaling | None = None
 ) -> np.ndarray:
     """`function(scaled rows, *arrays)` for any number of rows, computed in the dtype of the arrays."""
-    leaves, hardware = jax.tree.leaves(arrays), Hardware((default_device(),), 0)
+    leaves, device = jax.tree.leaves(arrays), default_device()
+    centres = max(max(leaf.shape, default=0) for leaf in leaves)
     # On CPU, a large block beside many centres would fall out of the cache, and take twice as long.
-    many_centres = max(max(leaf.shape, default=0) for leaf in leaves) > 512
-    large = len(X) > 2 * _BLOCKS[2] and not (hardware.is_cpu and many_centres)
+    large = len(X) > 2 * _BLOCKS[2] and not (device.platform == "cpu" and centres > 512)
     size, dtype = _BLOCKS[(len(X) > 2 * _BLOCKS[0]) + large], leaves[0].dtype
     # Far beyond the data the kernel is 0 anyway, and the clip keeps squares from overflowing.
-    farthest, x64 = np.finfo(dtype).max ** 0.45, dtype == widest_dtype() == np.float64
-    with jax.enable_x64(x64):
-        arrays = jax.device_put(arrays, hardware.devices[0])
+    farthest = np.finfo(dtype).max ** 0.45
 
     def run(rows: np.ndarray) -> np.ndarray:
-        scaled = rows if scaling is None else scaling.features(rows)
-        block = np.resize(scaled.clip(-farthest, farthest), (size, X.shape[1]))
-        with jax.enable_x64(x64):
-            return np.asarray(function(block.astype(dtype), *arrays))[: len(rows)]
+        block = (
+            (rows if scaling is None else scaling.features(rows)).clip(-farthest, farthest).astype(dtype, copy=False)
+        )
+        full = block if len(rows) == size else block.take(np.arange(size), axis=0, mode="wrap")
+        return np.asarray(function(full, *arrays))[: len(rows)]
 
-    threads = hardware.threads if len(X) > 2 * size else 1
-    return np.concatenate(list(overlapped(run, iter(chunks_of(X, size)), threads)), dtype=np.float64)
+    threads = useful_threads([device]) if len(X) * centres > _THREADED_WORK else 1
+    with own_settings(min(dtype, widest_dtype())):
+        arrays = jax.device_put(arrays, device)
+        return np.concatenate(list(overlapped(run, chunks_of(X, size), threads)), dtype=np.float64)
 
 
 def merge_by_width(widths: np.ndarray, shares: np.ndarray, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,10 @@ class KernelRegressor(RegressorMixin, TunedEstimator):
         given, samples = self._given_grid(), parse(X, y, **data)
         source, target, groups, columns = samples
         require_two_rows(samples)
-        scaling, splits = Scaling.of(samples, self.standardize), target_splits(self.cv, target, groups)
+        scaling, splits = (
+            Scaling.of(samples, self.standardize),
+            target_splits(self.cv, target, groups, None, self._minds_copies),
+        )
         n_centres = checked_centres(
             self.n_centers, len(source.y), len(target.y), "refitted" if self._weighting and len(source.y) else "fixed"
         )

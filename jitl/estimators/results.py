@@ -44,3 +44,8 @@ def count_failures(scores: Scores) -> int:
         message = f"{failed} of {len(scores.status)} settings failed and were left out; see 'status' in the results."
         warnings.warn(message, FitFailedWarning, stacklevel=5)
     return failed
+
+
+def significant(value: float, digits: int) -> str:
+    """So many digits, without an exponent where a few zeros will do."""
+    return f"{float(f'{value:.{digits}g}'):g}"

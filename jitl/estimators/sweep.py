@@ -3,10 +3,10 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -84,15 +84,9 @@ def sweep(
         )
     with computing_in(plan.study.dtype):
         hardware = Hardware.all_devices(None if max_memory is None else int(max_memory))
-        if checkpoint is not None and plan.any_path:
-            # A sweep stays on the path, and the count of centres, that it began with.
-            begun = Checkpoint(checkpoint, identity).begun_with
-            count = int(on_first_process(lambda: [np.array(begun(LOW_RANK))])[0])
-            identity = {
-                name: value for name, value in (identity | {LOW_RANK: count}).items() if name != LOW_RANK or count
-            }
-            plan = plan._replace(study=plan.study.with_centres(count))
-        saved = None if checkpoint is None else Checkpoint(checkpoint, identity)
+        saved = None
+        if checkpoint is not None:
+            plan, saved = _as_begun(estimator, plan, Checkpoint(checkpoint, identity), lambda e: e._plan(X, y, **data))
         evaluator = plan.study.evaluator(hardware)
         scores = score_grid(evaluator, saved, progress)
         local = replace(hardware, devices=Hardware.for_fit(plan.study.streams).devices)
@@ -100,6 +94,28 @@ def sweep(
         best_params = as_params(model.settings)[0]
         best = template.set_params(**best_params)._adopt(model, plan)
     return SweepResult(best.cv_results_, best_params, best, best.n_failed_)
+
+
+def _as_begun(
+    estimator: TunedEstimator, plan: Plan, checkpoint: Checkpoint, plan_of: Callable[[TunedEstimator], Plan]
+) -> tuple[Plan, Checkpoint]:
+    """A sweep keeps the folds, the path and the count of centres that it began with, whatever today's defaults."""
+
+    def asked(question: Callable[[str], int], name: str) -> int:
+        return int(on_first_process(lambda: [np.array(question(name))])[0])
+
+    def checkpoint_of(plan: Plan) -> Checkpoint:
+        return Checkpoint(checkpoint.folder, _identity(estimator, plan))
+
+    if isinstance(estimator.cv, Integral) and not asked(checkpoint.agrees_on, "cv"):
+        earlier = copy(estimator)
+        earlier._minds_copies = False
+        if asked(checkpoint_of(plain := plan_of(earlier)).agrees_on, "cv"):
+            plan, checkpoint = plain, checkpoint_of(plain)
+    if plan.any_path and (count := asked(checkpoint.begun_with, LOW_RANK)) != plan.options.get(LOW_RANK, 0):
+        plan = plan.with_centres(count)
+        checkpoint = checkpoint_of(plan)
+    return plan, checkpoint
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:

@@ -1,7 +1,7 @@
 """What an estimator that wraps another passes on to it."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ def _wrapped_has(method: str) -> Any:
 
 
 class Wrapper(MetaEstimatorMixin, WeightingEstimator, ABC):
+    __metadata_request__fit: ClassVar = {"groups": True}
     estimator_: Any
 
     @abstractmethod

@@ -86,15 +86,16 @@ def alternate(
     step_f, step_g = weighted_step(predictor.apply, loss, predictor.optimizer), ratio_step(*weigher[::2])
     losses, history = np.zeros(row_count(x), np.float32), []
     weights, at_target = np.ones_like(losses), np.ones(1)
+    x_kept, target_kept, target_judged = take(x, kept), take(x_target, kept_target), take(x_target, judged_target)
     with progress_bar(rounds * sum(steps), "steps", progress) as bar:
         run = partial(train, batch_size=batch_size, seed=rng, progress=bar)
         for done in range(rounds):
             if done:
                 losses = in_batches(partial(_losses, predictor.apply, loss, f.params), (x, y), batch_size)
-            g = run(step_g, g, take((x, losses), kept), take(x_target, kept_target), steps=steps[0]).state
+            g = run(step_g, g, (x_kept, losses[kept]), target_kept, steps=steps[0]).state
             found, found_at_target = (
                 in_batches(partial(_ratios, weigher.apply, g.params), rows, batch_size).clip(min=0)
-                for rows in (x, take(x_target, judged_target))
+                for rows in (x, target_judged)
             )
             before = risk_bound(weights[judged], losses[judged], at_target)
             if found.any() and risk_bound(found[judged], losses[judged], found_at_target) < before:

@@ -5,7 +5,7 @@ per example.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -35,6 +35,12 @@ class StepInfo(NamedTuple):
 
 
 Step = Callable[..., tuple[TrainState, StepInfo]]
+
+
+@lru_cache(64)
+def cosine_adamw(learning_rate: float, weight_decay: float, steps: int, mask: Callable | None = None) -> Optimizer:
+    """Steps are compiled for one optimiser, so equal ones must be the same object."""
+    return optax.adamw(optax.cosine_decay_schedule(learning_rate, steps), weight_decay=weight_decay, mask=mask)
 
 
 def init(params: Any, optimizer: Optimizer) -> TrainState:

@@ -44,11 +44,18 @@ class Checkpoint:
 
     def begun_with(self, name: str) -> int:
         """A count in the identity, 0 if absent: the folder's, where that is this sweep in all else."""
-        with suppress(ValueError, LookupError, TypeError, AttributeError, OSError):
-            saved = json.loads((self.folder / _MANIFEST).read_bytes())["sweep"]
-            if saved | {name: 0} == self.identity | {name: 0}:
-                return int(saved.get(name, 0))
-        return int(self.identity.get(name, 0))
+        saved = self._saved()
+        count = (saved if saved | {name: 0} == self.identity | {name: 0} else self.identity).get(name, 0)
+        return count if isinstance(count, int) else 0
+
+    def agrees_on(self, name: str) -> bool:
+        return bool(self._saved().get(name) == self.identity[name])
+
+    def _saved(self) -> dict[str, Any]:
+        """The folder's identity, or ours if it has none that can be read."""
+        with suppress(ValueError, LookupError, TypeError, OSError):
+            return dict(json.loads((self.folder / _MANIFEST).read_bytes())["sweep"])
+        return self.identity
 
     def save(self, indices: np.ndarray, errors: np.ndarray, status: np.ndarray) -> tuple[()]:
         with replacing(self.folder / f"chunk-{indices[0]:09d}.npz") as file:

@@ -111,7 +111,7 @@ class Evaluator:
         settings = product(open_grid, base)
         if self.weighting:
             for name in self.study.relative & open_grid.keys():
-                settings[name] *= self.weighting.unit(name, settings)
+                settings[name] *= self.weighting.unit(settings)
         return settings
 
     def score(self, settings: Settings) -> Scores:

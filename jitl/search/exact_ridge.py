@@ -21,9 +21,10 @@ _LANES_ON_CPU = 40
 
 
 def _panels(space: Workspace, factorisations: int) -> int:
-    """Factoring in panels repays its compilation on CPU, for many middling matrices or one large one."""
-    repays = space.hardware.is_cpu and space.n_rows >= (1280 if factorisations > 2 else 3000)
-    return panel_count(space.n_rows) if repays else 1
+    """On CPU, panels repay their compilation for middling matrices. One or two of those repay only a few."""
+    if not space.hardware.is_cpu or space.n_rows < 1280:
+        return 1
+    return panel_count(space.n_rows) if factorisations > 2 or space.n_rows >= 3000 else 4
 
 
 def _map_factorisations(

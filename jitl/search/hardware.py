@@ -2,22 +2,29 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import jax
-import joblib
 import numpy as np
 import psutil
 import scipy.linalg  # noqa: F401  (JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited)
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh
 from threadpoolctl import ThreadpoolController
 
-# Each holds its own working matrices.
-_MOST_THREADS = 4
-# On CPU this halves the time that compilation takes. Later releases lack the option.
-QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 10) else None
+from jitl.core.precision import precise_jit
+from jitl.search.threads import useful_threads
+
+# Before 0.10, jax needs to be told to use the CPU's widest vectors, and has an older code generator. That one
+# compiles in two thirds of the time, but some of its loops are several times slower.
+_IS_OLD, _WIDE = jax.__version_info__ < (0, 10), {"xla_cpu_prefer_vector_width": 512}
+#: `precise_jit` for whole programs, which no other jitted function calls. `bulk_jit` suits those of many rows.
+program_jit = partial(precise_jit, compiler_options=_WIDE | {"xla_cpu_use_fusion_emitters": False} if _IS_OLD else None)
+bulk_jit = partial(precise_jit, compiler_options=_WIDE if _IS_OLD else None)
+# For an accelerator whose allocator does not say.
+_ASSUMED_MEMORY = 16 * 2**30
 
 
 def default_device() -> jax.Device:
@@ -31,8 +38,9 @@ def widest_dtype() -> np.dtype:
 
 
 def _memory_of(device: jax.Device) -> int:
-    stats = device.memory_stats() or {}
-    return int(stats.get("bytes_limit") or psutil.virtual_memory().total // jax.local_device_count("cpu"))
+    if device.platform == "cpu":
+        return int(psutil.virtual_memory().total // jax.local_device_count("cpu"))
+    return int((device.memory_stats() or {}).get("bytes_limit") or _ASSUMED_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -76,11 +84,9 @@ class Hardware:
 
     @property
     def threads(self) -> int:
-        """How many programs are worth running at once. Several devices are busy enough with one each."""
-        return min(_MOST_THREADS, _cores()) if self.is_cpu and len(self.devices) == 1 else 1
+        return useful_threads(self.devices)
 
 
-_cores = cache(joblib.cpu_count)
 _lock = threading.Lock()
 _limiters: list = []
 
@@ -90,15 +96,34 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _release_blas() -> None:
+    """threadpoolctl obeys one thread alone, until that thread leaves a `with` block of its own."""
+    with _blas().limit(limits=None):
+        pass
+
+
+@contextmanager
+def own_settings(dtype: np.dtype) -> Iterator[None]:
+    """Compute in `dtype`, outside any mesh that the caller has set."""
+    in_mesh = not jax.sharding.get_abstract_mesh().empty
+    with (
+        jax.enable_x64(dtype == np.float64),
+        jax.set_mesh(Mesh(np.empty((), object), ())) if in_mesh else nullcontext(),
+    ):
+        yield
+
+
 @contextmanager
 def computing_in(dtype: np.dtype) -> Iterator[None]:
-    """Compute in `dtype`, with BLAS on one thread: its idle threads spin, and halve the rate of XLA's."""
+    """`own_settings`, with BLAS on one thread: its idle threads spin, and halve the rate of XLA's."""
     with _lock:
         _limiters.append(_blas().limit(limits=1))
+        _release_blas()
     try:
-        with jax.enable_x64(dtype == np.float64):
+        with own_settings(dtype):
             yield
     finally:
         # Last in, first out, so that overlapping fits in several threads end by restoring the user's own limit.
         with _lock:
             _limiters.pop().restore_original_limits()
+            _release_blas()

@@ -8,10 +8,11 @@ from jax import Array
 
 from jitl.core import gaussian_kernel, nystrom_whitening
 from jitl.core.elimination import eliminate, panel_count
-from jitl.core.precision import epsilon, precise_jit
+from jitl.core.precision import epsilon
 from jitl.core.ridge import row_noise
 from jitl.search import low_rank_programs as programs
 from jitl.search.batching import rows_of
+from jitl.search.hardware import program_jit
 from jitl.search.ridge import Ridge
 from jitl.search.ridge_programs import Eliminations
 from jitl.search.scores import chunks_of
@@ -27,12 +28,12 @@ _LANES, _SYSTEMS = 5, 16
 _MOST_CONDITIONED_ROWS = 512
 
 
-@precise_jit()
+@program_jit()
 def _whitening(basis: GaussianBasis, present: Array) -> Array:
     return nystrom_whitening(basis(jnp.vstack([basis.source, basis.target])), present)
 
 
-@precise_jit()
+@program_jit()
 def _tamed(X: Array, y: Array, present: Array, dual: Array, sigma: float, ridge: float) -> Array:
     """Coefficients at the centres X that give nearly the same function as `dual`, and look like exact ones.
 

@@ -4,14 +4,13 @@ Rows are z = (x, y), standardised.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 from scipy.spatial.distance import pdist
 from sklearn.svm import OneClassSVM
@@ -19,10 +18,11 @@ from sklearn.svm import OneClassSVM
 from jitl import neural
 from jitl.core import gaussian_kernel, linear_model, squared_distances
 from jitl.core.kernels import gaussian
-from jitl.core.precision import precise_jit, safe_divide
+from jitl.core.precision import safe_divide
 from jitl.neural.flow import Flow, total_surprise, untrained_flows
-from jitl.neural.steps import Optimizer
+from jitl.neural.steps import cosine_adamw
 from jitl.search.centres import sampled_rows
+from jitl.search.hardware import program_jit
 from jitl.search.task import Leaf, pad, padded_rows
 
 _BENDS = (0.0, 0.1, 0.4)
@@ -32,9 +32,9 @@ _CENTRES, _MOST_FILTER_ROWS, _NOVEL_SHARE = 64, 2000, 0.1
 _WIDTHS, _RIDGES = np.array([0.6, 2.0, 4.0]), np.geomspace(1e-7, 0.01, 6)
 
 
-@lru_cache(16)
-def _optimizer(steps: int) -> Optimizer:
-    return optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, steps), weight_decay=_WEIGHT_DECAY)
+def _decaying(flows: Flow) -> Flow:
+    """The bends are constants, which a weight decay would shrink all the same."""
+    return replace(jax.tree.map(lambda _: True, flows), bend=False)
 
 
 def _as_it_is(losses: Array, _: Array) -> Array:
@@ -45,7 +45,7 @@ def learnt_flows(Z: np.ndarray, ids: np.ndarray, steps: int, seed: int, progress
     """Flows of several degrees of nonlinearity. The domains' `ids` count from 0."""
     flows, optimizer = (
         untrained_flows(Z.shape[1], ids.max() + 1, _BENDS, np.random.default_rng(seed)),
-        _optimizer(steps),
+        cosine_adamw(_LEARNING_RATE, _WEIGHT_DECAY, steps, _decaying),
     )
     step, state = neural.weighted_step(total_surprise, _as_it_is, optimizer), neural.init(flows, optimizer)
     sample = (Z.astype(np.float32), ids), ids
@@ -70,7 +70,7 @@ class Novelty(NamedTuple):
         return (gaussian_kernel(Z, self.support, (Z.shape[1] / 2) ** 0.5) * self.dual).sum(axis=1)
 
 
-@precise_jit()
+@program_jit()
 def recombined(flow: Flow, novelty: Novelty, Z: Array, picks: Leaf) -> tuple[Array, Array]:
     """New rows whose component d is that of row picks[:, d] of Z, and which of them pass the filter.
 
@@ -97,7 +97,7 @@ class Fits(NamedTuple):
     residuals: Leaf  # (widths, ridges, M): at every target row
 
 
-@precise_jit()
+@program_jit()
 def _regressions(Z: Array, train: Leaf, new: Array, kept: Array, centre: float, sigmas: Array) -> Fits:
     rows, weights = jnp.vstack([Z, new]), jnp.concatenate([train, kept]).astype(Z.dtype)
     # A fixed shuffle, the target's own rows first: sorted rows must not crowd the centres together.
@@ -121,17 +121,23 @@ def widths_of(X: np.ndarray) -> np.ndarray:
 
 
 def regressions(
-    flows: Sequence[Flow | None], novelty: Novelty | None, Z: np.ndarray, rows: np.ndarray, count: int, seed: int
+    flows: Sequence[Flow | None],
+    novelty: Novelty | None,
+    Z: np.ndarray,
+    rows: np.ndarray,
+    sigmas: np.ndarray,
+    count: int,
+    seed: int,
 ) -> tuple[Fits, float]:
     """Each flow's fits to some target `rows` and their recombinations, and the label that they are centred on.
 
     A flow of None stands for those rows alone.
     """
     picks = combinations(rows, Z.shape[1], count, np.random.default_rng(seed))
-    padded, centre, sigmas = jnp.asarray(padded_rows(Z)), float(Z[rows, -1].mean()), jnp.asarray(widths_of(Z[:, :-1]))
+    padded, centre = jnp.asarray(padded_rows(Z)), float(Z[rows, -1].mean())
     train, fits = np.isin(np.arange(len(padded)), rows), []
     for flow in flows:
         nothing = jnp.zeros(picks.shape, padded.dtype), jnp.zeros(count, bool)
         new, kept = nothing if flow is None or novelty is None else recombined(flow, novelty, padded, picks)
-        fits.append(_regressions(padded, train, new, kept, centre, sigmas))
+        fits.append(_regressions(padded, train, new, kept, centre, jnp.asarray(sigmas)))
     return Fits(*map(np.array, zip(*fits, strict=True))), centre

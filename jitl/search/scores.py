@@ -1,6 +1,7 @@
 """Tables of held-out errors, and choosing from them."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from jitl.core import Status
 from jitl.search.settings import Settings, rounded
 
-_DRAWS, _DRAWS_AT_ONCE = 500, 50
+_DRAWS, _DRAWS_AT_ONCE, _SEQUENCE = 500, 100, 2**16
 # Scores are good to about 1e-9. Those that agree to this many digits are tied.
 _DIGITS_COMPARED = 7
 # A draw can rest on one row, whose small residual has fewer good digits.
@@ -54,6 +55,12 @@ def chunks_of(items: np.ndarray, size: int) -> list[np.ndarray]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
+@cache
+def _windows(concentration: float) -> np.ndarray:
+    sequence = np.random.default_rng(0).gamma(concentration, 1 / concentration, _SEQUENCE + _DRAWS)
+    return np.lib.stride_tricks.sliding_window_view(sequence, _DRAWS_AT_ONCE)
+
+
 def win_shares(
     losses: np.ndarray, rows: np.ndarray, concentration: float, handicaps: np.ndarray | float = 0
 ) -> np.ndarray:
@@ -62,10 +69,14 @@ def win_shares(
     The minimum of many noisy scores is largely luck. These shares go to the settings that might have won. `rows` names
     each term's row. A `concentration` of 1 is the Bayesian bootstrap, and a smaller one spreads the votes more.
     """
-    rng, wins = np.random.default_rng(0), np.zeros(len(losses))
-    for _ in range(_DRAWS // _DRAWS_AT_ONCE):
-        draws = rng.gamma(concentration, size=(rows.max() + 1, _DRAWS_AT_ONCE))
-        totals = losses @ draws[rows] / concentration + np.reshape(handicaps, (-1, 1))
+    count, wins = rows.max() + 1, np.zeros(len(losses))
+    # Drawing the weights would cost more than using them, so each row reads them from its own place in one sequence.
+    starts, windows = (
+        np.random.default_rng(0).choice(_SEQUENCE, count, count > _SEQUENCE)[rows],
+        _windows(concentration),
+    )
+    for done in range(0, _DRAWS, _DRAWS_AT_ONCE):
+        totals = losses @ windows[starts + done] + np.reshape(handicaps, (-1, 1))
         least = totals.min(axis=0)
         tied = totals <= least + _TIED * np.abs(least)
         wins += (tied / tied.sum(axis=0)).sum(axis=1)

@@ -86,7 +86,9 @@ class Stream:
         (items, groups), values = _blocks(X, np.zeros((len(X), 0))), np.empty((len(coefficients), len(X)), self.dtype)
         for lanes in chunks_of(np.arange(len(coefficients)), width):
             shared, start = (basis, np.resize(coefficients[lanes], (width, coefficients.shape[1])).T), 0
-            for _, blocks in self.batcher.rounds(expansions, shared, items, groups, self._width):
+            for _, blocks in self.batcher.rounds(
+                expansions, shared, items, groups, self._width, bulk=len(X) > LARGE_BLOCK
+            ):
                 rows = blocks.reshape(-1, width)[: len(X) - start, : len(lanes)]
                 values[lanes, start : start + len(rows)], start = rows.T, start + len(rows)
         return values
@@ -94,7 +96,9 @@ class Stream:
     def total(self, program: Callable[..., Any], shared: Any, *arrays: np.ndarray, **options: Hashable) -> Any:
         """The sum of a program's results on blocks of rows. The last array weighs the rows, and is 0 at padding."""
         total, (items, groups) = None, _blocks(*arrays)
-        for _, parts in self.batcher.rounds(program, shared, items, groups, self._width, **options):
+        for _, parts in self.batcher.rounds(
+            program, shared, items, groups, self._width, bulk=len(arrays[0]) > LARGE_BLOCK, **options
+        ):
             part = jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=np.float64), parts)
             total = part if total is None else jax.tree.map(np.add, total, part)
         return total

@@ -82,8 +82,8 @@ class Weighting(ABC):
     def _solve(self, settings: Settings, masks: FoldMasks, sources: np.ndarray, folds_at_once: int) -> Alphas:
         """Run the method's compiled program."""
 
-    def unit(self, name: str, settings: Settings) -> np.ndarray:
-        """The natural size of a hyperparameter at each setting, for default grids that depend on the others."""
+    def unit(self, settings: Settings) -> np.ndarray:
+        """The natural size of the weights' penalty at each setting, for a default grid that depends on the others."""
         return np.ones(len(settings))
 
 
@@ -109,10 +109,8 @@ class DITLWeighting(Weighting):
         )
         return solved._replace(alpha=solved.alpha / space.bump_share**0.5)
 
-    def unit(self, name: str, settings: Settings) -> np.ndarray:
+    def unit(self, settings: Settings) -> np.ndarray:
         """Gamma's unit weighs as much as one target row does."""
-        if name != "gamma":
-            return super().unit(name, settings)
         keys, key = distinct(settings, self.parameters)
         probes = np.linspace(0, len(self.space.task.bumps()[0].y) - 1, _PROBE_ROWS).astype(int)
         units = self.space.map(programs.ditl_gamma_unit, probes, self._items(keys), np.zeros(len(keys)), 32)

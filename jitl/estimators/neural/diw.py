@@ -14,7 +14,7 @@ from jitl.estimators.classes import coded_classes
 from jitl.estimators.inputs import Samples, parse
 from jitl.estimators.neural.network import Network, TrainedNetwork, Training
 from jitl.estimators.neural.weighted_training import Setting, Trainer, pool_size
-from jitl.estimators.splits import target_splits
+from jitl.estimators.splits import target_splits, trainable
 from jitl.progress import progress_bar
 from jitl.search.hardware import computing_in
 from jitl.search.scores import win_shares
@@ -56,8 +56,9 @@ class _DIW(WeightingEstimator, ABC):
         final = {True: pooled, False: alone._replace(steps=max(alone.steps, short.steps))}
         decays = _WEIGHT_DECAYS if pooled.weight_decay is None else (pooled.weight_decay,)
         settings = [Setting(borrows, decay) for borrows in (True, False)[not len(source.y) :] for decay in decays]
-        splits = [] if self.cv is None or len(settings) == 1 else target_splits(self.cv, target, groups, seed)
-        splits = [(train, test) for train, test in splits if len(train)]
+        splits = (
+            [] if self.cv is None or len(settings) == 1 else trainable(target_splits(self.cv, target, groups, seed))
+        )
         with (
             computing_in(np.dtype(np.float32)),
             progress_bar(len(splits) * len(settings) * short.steps + pooled.steps, "steps", self.progress) as bar,

@@ -12,7 +12,7 @@ from jitl.estimators.checks import checked_count
 from jitl.estimators.inputs import Samples, parse, source_ids
 from jitl.estimators.predictor import Predictor
 from jitl.estimators.scaling import FARTHEST, Scaling
-from jitl.estimators.splits import target_splits
+from jitl.estimators.splits import target_splits, trainable
 from jitl.search.hardware import computing_in, widest_dtype
 from jitl.search.task import Split
 
@@ -44,7 +44,7 @@ class MechanismTransfer(RegressorMixin, JitlEstimator):
     """Makes new target rows by recombining the independent components of the few that you have, and fits ridge to them.
 
     It assumes that in every domain (x, y) is one shared invertible function of independent components, and learns that
-    function from several sources. The components' distributions may differ in any way.
+    function from several sources. To be told apart, the components must differ in spread between the sources.
 
     Parameters
     ----------
@@ -100,7 +100,7 @@ class MechanismTransfer(RegressorMixin, JitlEstimator):
         if len(samples.target.y) < 2:
             raise ValueError("The target has only 1 sample, and recombination needs at least 2.")
         ids = np.unique(source_ids(samples, sample_domain), return_inverse=True)[1]
-        splits = [split for split in target_splits(self.cv, samples.target, samples.groups, seed) if len(split[0])]
+        splits = trainable(target_splits(self.cv, samples.target, samples.groups, seed))
         if not splits:
             raise ValueError("cv gives no split with a training row.")
         scaling = Scaling.of(samples, standardize=True)
@@ -126,7 +126,8 @@ class MechanismTransfer(RegressorMixin, JitlEstimator):
         """An average over flows, widths and ridges. Each fold recombines its own training rows alone."""
         from jitl.search.recombination import regressions, widths_of
 
-        options = self.n_combinations, self.random_state
+        sigmas = widths_of(Z[:, :-1])
+        options = sigmas, self.n_combinations, self.random_state
         held_out = [regressions(flows, novelty, Z, train, *options)[0].residuals[..., test] for train, test in splits]
         fits, centre = regressions(flows, novelty, Z, np.arange(len(Z)), *options)
         residuals = np.concatenate(held_out, axis=-1).astype(float)
@@ -135,8 +136,6 @@ class MechanismTransfer(RegressorMixin, JitlEstimator):
         # A tempered likelihood. On a handful of labels, a vote would follow their noise.
         shares = softmax(np.where(usable, -residuals.shape[-1] / 3 * np.log(errors), -np.inf))
         duals = np.hstack(list((shares[..., None] * np.nan_to_num(fits.coefficients)).sum(axis=2)))
-        centres, sigmas, duals = (
-            a.astype(widest_dtype()) for a in (np.vstack(fits.centres), widths_of(Z[:, :-1]), duals)
-        )
+        centres, sigmas, duals = (a.astype(widest_dtype()) for a in (np.vstack(fits.centres), sigmas, duals))
         predictor = Predictor(scaling, centres[:0], centres, sigmas, duals, centre)
         return {"_predictor": predictor, "target_share_": float(shares[0].sum())}

@@ -15,8 +15,8 @@ from jitl.estimators.checks import checked_count, checked_number
 from jitl.estimators.predictor import in_blocks
 from jitl.estimators.scaling import Scaling
 from jitl.neural import Learner
-from jitl.neural.steps import Apply, Loss, Optimizer, outputs_and_hidden
-from jitl.search.hardware import widest_dtype
+from jitl.neural.steps import Apply, Loss, cosine_adamw, outputs_and_hidden
+from jitl.search.hardware import own_settings, widest_dtype
 
 Layers = tuple[int, ...] | Callable[[int, int, Array], tuple[Apply, Any]]
 
@@ -28,11 +28,6 @@ _FEWEST_STEPS, _USUAL_EPOCHS, _MOST_STEPS = 600, 40, 20_000
 def _blueprint(layers: Layers, n_inputs: int, n_outputs: int) -> tuple[Apply, Any]:
     apply, params = _built(layers, n_inputs, n_outputs, 0)
     return apply, jax.tree.structure(params)
-
-
-@lru_cache(64)
-def _adam(learning_rate: float, weight_decay: float, steps: int) -> Optimizer:
-    return optax.adamw(optax.cosine_decay_schedule(learning_rate, steps), weight_decay=weight_decay)
 
 
 @cache
@@ -65,7 +60,7 @@ class TrainedNetwork(NamedTuple):
     def __call__(self, X: np.ndarray) -> np.ndarray:
         # In double precision, a row's scores do not depend on the size of its block.
         leaves = tuple(leaf.astype(widest_dtype()) for leaf in self.leaves)
-        with jax.enable_x64(False):
+        with own_settings(np.dtype(np.float32)):
             blueprint = _blueprint(self.layers, X.shape[1], self.n_outputs)
         return in_blocks(partial(_outputs, blueprint), X, leaves, self.scaling)
 
@@ -131,7 +126,7 @@ class Training(NamedTuple):
     def learner(self, n_inputs: int, n_outputs: int, weight_decay: float, seed: int) -> Learner:
         apply, structure = _blueprint(self.layers, n_inputs, n_outputs)
         params = structure.unflatten(jax.tree.leaves(_built(self.layers, n_inputs, n_outputs, seed)[1]))
-        return Learner(apply, params, _adam(self.learning_rate, weight_decay, self.steps))
+        return Learner(apply, params, cosine_adamw(self.learning_rate, weight_decay, self.steps))
 
     def trained(self, params: Any, n_outputs: int, scaling: Scaling) -> TrainedNetwork:
         return TrainedNetwork(scaling, self.layers, n_outputs, tuple(map(np.array, jax.tree.leaves(params))))

@@ -9,35 +9,36 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import RegressorMixin, is_regressor
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from jitl.core import Status, regress_on_source, ridge_dual
 from jitl.core.kernels import distances_to_domains, gaussian
 from jitl.core.linalg import combine_rows
-from jitl.core.precision import precise_jit
-from jitl.estimators.base import WeightingEstimator, seeded_clone
+from jitl.estimators.base import WeightingEstimator
 from jitl.estimators.checks import checked_count, checked_dtype
 from jitl.estimators.grids import complete_grid
 from jitl.estimators.inputs import Samples, parse
+from jitl.estimators.outside import fit_weighted, seeded_clone
 from jitl.estimators.predictor import Predictor, in_blocks
 from jitl.estimators.rivals.boosting import Fit, Learnt, Stage, stages, weighted_median
 from jitl.estimators.scaling import Scaling
 from jitl.estimators.splits import target_splits
 from jitl.search.evaluator import Study
-from jitl.search.hardware import Hardware, computing_in
+from jitl.search.hardware import Hardware, bulk_jit, computing_in, program_jit
 from jitl.search.scores import no_usable_setting
 from jitl.search.task import Split, Task, pad
 from jitl.search.workspace import Workspace
 
 
-@precise_jit()
+@program_jit()
 def _without_source(K: Array, y: Array, source_weights: Array, ridge: float) -> tuple[Array, Array]:
     """The source's regression, and the target's [K, y] less what that explains."""
     n, solved = len(source_weights), regress_on_source(K, y, source_weights, ridge)
     return solved, jnp.column_stack([K[n:, n:], y[n:]]) - K[n:, :n] @ solved
 
 
-@precise_jit()
+@program_jit()
 def _refit(K: Array, solved: Array, remaining: Array, target_weights: Array, ridge: float) -> tuple[Array, Array]:
     target_dual = ridge_dual(remaining[:, :-1], remaining[:, -1], target_weights, ridge)
     dual = jnp.concatenate([solved[:, -1] - combine_rows(target_dual, solved[:, :-1].T), target_dual])
@@ -61,13 +62,13 @@ def _kernel_learner(space: Workspace, K: Array, centre: float, ridge: float, sou
 def _outside_learner(estimator: Any, X: np.ndarray, y: np.ndarray, source_weights: np.ndarray) -> Fit:
     def fit(target_weights: np.ndarray) -> Learnt:
         weights = np.r_[source_weights, target_weights]
-        model = seeded_clone(estimator, 0).fit(X[weights > 0], y[weights > 0], sample_weight=weights[weights > 0])
+        model = fit_weighted(estimator, X[weights > 0], y[weights > 0], weights[weights > 0])
         return Learnt(model, model.predict(X))
 
     return fit
 
 
-@precise_jit()
+@bulk_jit()
 def _each_round(X: Array, X_source: Array, X_target: Array, sigmas: Array, duals: Array) -> Array:
     return gaussian(distances_to_domains(X, X_source, X_target), sigmas[0]) @ duals.T
 
@@ -78,8 +79,8 @@ class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
     Parameters
     ----------
     estimator
-        The base learner: a regressor whose `fit` takes `sample_weight`. None is Gaussian kernel ridge on standardised
-        data, tuned with the two domains weighing the same.
+        The base learner: a regressor or pipeline that takes `sample_weight`. None is Gaussian kernel ridge on
+        standardised data, tuned with the two domains weighing the same.
     n_stages
         How many shares of the weight the target is given, from its share of the rows up to 1.
     n_estimators
@@ -143,10 +144,11 @@ class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
         return scaling.original_labels(weighted_median(each, self._votes) + centre)
 
     def _fit_outside(self, samples: Samples, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:
-        if not (has_fit_parameter(self.estimator, "sample_weight") and is_regressor(self.estimator)):
+        last = self.estimator[-1] if isinstance(self.estimator, Pipeline) else self.estimator
+        if not (has_fit_parameter(last, "sample_weight") and is_regressor(last)):
             raise TypeError(f"estimator must be a regressor whose fit takes sample_weight, got {self.estimator!r}.")
         X, y = np.r_[samples.source.X, samples.target.X], np.r_[samples.source.y, samples.target.y]
-        learner = partial(_outside_learner, self.estimator, X, y)
+        learner = partial(_outside_learner, seeded_clone(self.estimator, 0), X, y)
         return _best_of(stages(learner, y, len(samples.source.y), splits, *counts), {})
 
     def _fit_kernels(self, samples: Samples, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:

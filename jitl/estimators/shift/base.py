@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jitl.core import SOLVERS, squared_distances
-from jitl.core.precision import precise_jit
+from jitl.core.kernels import gaussian
 from jitl.core.ridge import sum_of_models
 from jitl.estimators.base import LOW_RANK, Plan, TunedEstimator
 from jitl.estimators.checks import check_choice, checked_count, checked_dtype
@@ -17,17 +17,20 @@ from jitl.estimators.scaling import Scaling, moments
 from jitl.estimators.shift.inputs import ShiftSamples
 from jitl.estimators.shift.overlap import check_overlap
 from jitl.estimators.splits import target_splits
+from jitl.search.hardware import bulk_jit
 from jitl.search.scores import Scores
 from jitl.search.shift.evaluator import ShiftEvaluator, ShiftStudy
-from jitl.search.shift.programs import Method, Sample
+from jitl.search.shift.programs import Method
 from jitl.search.shift.tuning import ShiftModel, fit_settings, tune
 from jitl.search.task import Domain
 
 
-@precise_jit()
+@bulk_jit()
 def _evaluate(X: Array, centres: Array, widths: Array, coefficients: Array) -> Array:
-    rows = Sample(X, squared_distances(X, centres), None, None)
-    return sum_of_models(lambda part, width: rows.features(width) @ part, coefficients, widths)
+    """The coefficients are those of `Sample.features`."""
+    distances, affine = squared_distances(X, centres), coefficients[:, len(centres) :].sum(axis=0)
+    bumps = sum_of_models(lambda part, width: gaussian(distances, width) @ part[: len(centres)], coefficients, widths)
+    return bumps + X @ affine[:-1] + affine[-1]
 
 
 class Expansion(NamedTuple):
@@ -77,6 +80,10 @@ class ShiftEstimator(TunedEstimator):
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
         """`distance` is the root mean square distance between two scaled rows of one domain."""
 
+    def _validated_by(self, samples: ShiftSamples) -> tuple[Method, Any]:
+        """The method, and its `cv`."""
+        return self._method(), self.cv
+
     def _constants(self) -> dict[str, float]:
         return {}
 
@@ -86,7 +93,8 @@ class ShiftEstimator(TunedEstimator):
     def _plan_samples(
         self, samples: ShiftSamples, scaling: Scaling | None = None, targets: np.ndarray | None = None
     ) -> Plan:
-        given, method, seed = self._given_grid(), self._method(), checked_count("random_state", self.random_state, 0)
+        given, seed = self._given_grid(), checked_count("random_state", self.random_state, 0)
+        method, cv = self._validated_by(samples)
         check_overlap(samples)
         scaling = scaling or samples.scaling(self.standardize)
         source, target = scaling.features(samples.X_source), scaling.features(samples.X_target)
@@ -94,7 +102,11 @@ class ShiftEstimator(TunedEstimator):
         distance = float(np.linalg.norm([moments(rows, np.ones(len(rows)))[1] for rows in (source, target)])) or 1
         grid = with_defaults(given, self._default_grid(distance, len(source)))
         splits = target_splits(
-            self.cv, Domain(target, np.zeros(len(target)), np.ones(len(target))), samples.groups, seed
+            cv,
+            Domain(samples.X_target, np.zeros(len(target)), np.ones(len(target))),
+            samples.groups,
+            seed,
+            self._minds_copies,
         )
         centres, constants = checked_count("n_centers", self.n_centers, 1), self._constants()
         streams = self._streams(len(source), len(target), centres)
@@ -105,7 +117,7 @@ class ShiftEstimator(TunedEstimator):
         options = {
             "n_centers": centres,
             "random_state": seed,
-            **vars(method),
+            **method.options(),
             **constants,
             **({LOW_RANK: True} if streams else {}),
         }

@@ -16,13 +16,14 @@ from jitl.estimators.base import Hyperparameter
 from jitl.estimators.checks import check_choice, checked_count
 from jitl.estimators.grids import checked_values
 from jitl.estimators.inputs import blaming, checked_groups
+from jitl.estimators.outside import configured, fit_weighted, weight_argument
 from jitl.estimators.results import count_failures, results_table
 from jitl.estimators.ridge import WeightedKernelRidge
 from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
 from jitl.estimators.shift.ratios import ULSIF, ClassifierRatio, RuLSIF
 from jitl.estimators.shift.validation import RowLoss, check_loss
-from jitl.estimators.shift.wrapped import Validation, configured, fit_weighted, weight_argument
-from jitl.estimators.splits import target_splits
+from jitl.estimators.shift.wrapped import Validation
+from jitl.estimators.splits import copies, target_splits
 from jitl.estimators.wrapper import Wrapper
 from jitl.search.scores import Scores
 from jitl.search.task import Domain, Split
@@ -194,7 +195,7 @@ class ImportanceWeighted(Wrapper):
         cv, groups = self.cv, checked_groups(groups, "X", samples.n_rows)
         if groups is not None:
             groups = groups[samples.source_rows]
-        elif isinstance(cv, Integral) and is_classifier(self._model()):
+        elif isinstance(cv, Integral) and is_classifier(self._model()) and copies(samples.X_source, y) is None:
             cv = _stratified(y, checked_count("cv", cv, 2), seed)
         splits = target_splits(cv, Domain(samples.X_source, y, np.ones(len(y))), groups, seed)
         if not is_classifier(self._model()):

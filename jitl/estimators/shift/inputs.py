@@ -3,10 +3,17 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import column_or_1d
 
-from jitl.estimators.inputs import blaming, check_length, checked_groups, domains, per_row, require_labels
+from jitl.estimators.inputs import (
+    blaming,
+    check_length,
+    checked_classes,
+    checked_groups,
+    domains,
+    per_row,
+    require_labels,
+)
 from jitl.estimators.scaling import FARTHEST, Scaling, moments
 
 
@@ -14,7 +21,6 @@ class ShiftSamples(NamedTuple):
     X_source: np.ndarray
     X_target: np.ndarray
     source_rows: np.ndarray  # their positions in X
-    target_rows: np.ndarray | None  # likewise, in the stacked form
     groups: np.ndarray | None  # one per target row
     columns: list | None
     n_rows: int  # of X
@@ -34,11 +40,7 @@ class ShiftSamples(NamedTuple):
         return per_row("y", self._source_labels(y), "X", len(self.X_source))
 
     def source_classes(self, y: Any) -> np.ndarray:
-        y = self._source_labels(y)
-        with blaming("y"):
-            assert_all_finite(y, input_name="y")
-            check_classification_targets(y)
-        return y
+        return checked_classes("y", self._source_labels(y))
 
     def scaling(self, standardize: bool) -> Scaling:
         rows = np.vstack([self.X_source, self.X_target])
@@ -66,6 +68,5 @@ def parse_shift(
     for name, count in (("X", len(source_rows)), ("X_target" if X_target is not None else "X", len(target))):
         if count < 2:
             raise ValueError(f"{name} gives a domain {count} sample(s), and at least 2 are needed of each.")
-    stacked = target_rows if X_target is None else None
     source = given.X if len(source_rows) == len(given.X) else given.X[source_rows]
-    return ShiftSamples(source, target, source_rows, stacked, groups, given.columns, len(given.X))
+    return ShiftSamples(source, target, source_rows, groups, given.columns, len(given.X))

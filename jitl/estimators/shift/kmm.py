@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from sklearn.utils import Tags
 
 from jitl.core import gaussian_kernel, kmm
 from jitl.estimators.base import Hyperparameter, Plan
@@ -22,7 +23,7 @@ from jitl.search.shift.methods import KMMMethod
 from jitl.search.shift.programs import Method
 from jitl.search.shift.streamed_newton import streamed_kmm
 from jitl.search.shift.tuning import ShiftModel, tune
-from jitl.search.streaming import LARGE_BLOCK, Stream
+from jitl.search.streaming import Stream
 from jitl.search.task import padded_rows
 
 _FEWEST_FINAL_CENTRES = 512
@@ -92,6 +93,11 @@ class KMM(ShiftEstimator):
         """As `KLIEP.fit`. The labels are ignored unless `joint` is set."""
         return self._fit(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = bool(self.joint)
+        return tags
+
     def _method(self) -> Method:
         return KMMMethod()
 
@@ -116,12 +122,8 @@ class KMM(ShiftEstimator):
         n, plan = len(samples.X_source), self._plan_samples(samples)
         self._limits(n)
         size = self._final_centres(n) if plan.study.streams else n
-        work = f"{n:,} source rows with {size:,} centres"
-        Hardware.one_device().spare_numbers(
-            size * (4 * size + 2 * LARGE_BLOCK), plan.study.dtype, work, "lower n_centers"
-        )
         # A sample's ridge weighs as much against each row as it will against each of all the rows.
-        return plan._replace(study=replace(plan.study, constants={"n_source": float(n)}))
+        return plan._replace(study=replace(plan.study, constants={"n_source": float(n)}, final_size=size))
 
     def _streams(self, n_source: int, n_target: int, n_centres: int) -> bool:
         return n_source > max(MOST_EXACT_ROWS, n_centres) or n_target > sample_size(n_centres)

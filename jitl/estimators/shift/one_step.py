@@ -18,7 +18,7 @@ from jitl.estimators.shift.base import Expansion, ShiftEstimator, checked_weight
 from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
 from jitl.estimators.shift.overlap import check_overlap
 from jitl.search.hardware import computing_in
-from jitl.search.shift.methods import OneStepMethod
+from jitl.search.shift.one_step import OneStepMethod
 from jitl.search.shift.programs import Method
 from jitl.search.shift.tuning import ShiftModel
 

@@ -2,18 +2,16 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 from jitl.core import squared_distances, squared_mmd
 from jitl.core.kernels import gaussian
-from jitl.core.precision import precise_jit
 from jitl.estimators.checks import checked_count
 from jitl.estimators.shift.inputs import parse_shift
-from jitl.search.hardware import computing_in, widest_dtype
-from jitl.search.task import padded_rows
+from jitl.search.hardware import bulk_jit, computing_in, widest_dtype
+from jitl.search.task import Leaf, padded_rows
 
 _MOST_ROWS, _PERMUTATIONS_AT_ONCE = 2000, 1000
 
@@ -23,13 +21,18 @@ class ShiftTest(NamedTuple):
     pvalue: float
 
 
-@precise_jit()
-def _kernel(rows: Array, present: Array) -> Array:
+@bulk_jit()
+def _statistics(rows: Leaf, present: Leaf, splits: Leaf) -> Array:
     """Three widths, around the distance between rows, see shifts of several scales."""
-    distances = squared_distances(rows, rows)
-    relative = distances / distances.mean(where=present & present[:, None]).clip(min=1e-30)
-    widest = gaussian(relative, 1.0)
-    return (widest**16 + widest**4 + widest) / 3
+    mean_distance = 2 * rows.var(axis=0, where=present[:, None]).sum()
+    widest = gaussian(squared_distances(rows, rows) / mean_distance.clip(min=1e-30), 1.0)
+    return squared_mmd((widest**16 + widest**4 + widest) / 3, splits, present)
+
+
+def _random_splits(count: int, in_target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Partitioning random keys is several times faster than shuffling."""
+    keys, n_source = rng.random((count, len(in_target))), np.count_nonzero(~in_target)
+    return keys >= np.partition(keys, n_source, axis=1)[:, n_source, None]
 
 
 def shift_test(
@@ -55,13 +58,11 @@ def shift_test(
     rows = padded_rows(samples.scaling(standardize=True).features(rows))
     padding, statistics = ((0, 0), (0, len(rows) - len(in_target))), []
     with computing_in(widest_dtype()):
-        present = jnp.asarray(np.arange(len(rows)) < len(in_target))
-        K = _kernel(jnp.asarray(rows), present)
         for done in range(0, count + 1, _PERMUTATIONS_AT_ONCE):
-            splits = np.tile(in_target, (min(_PERMUTATIONS_AT_ONCE, count + 1 - done), 1))
+            splits = _random_splits(min(_PERMUTATIONS_AT_ONCE, count + 1 - done), in_target, rng)
             # The very first is the observed one.
-            splits[not done :] = rng.permuted(splits[not done :], axis=1)
-            statistics += squared_mmd(K, jnp.asarray(np.pad(splits, padding)), present).tolist()
+            splits[: not done] = in_target
+            statistics += _statistics(rows, np.arange(len(rows)) < len(in_target), np.pad(splits, padding)).tolist()
     # Ties count against the shift, whichever way they were rounded.
-    as_large = np.greater_equal(statistics, statistics[0] - 64 * float(np.finfo(K.dtype).eps))
+    as_large = np.greater_equal(statistics, statistics[0] - 64 * float(np.finfo(widest_dtype()).eps))
     return ShiftTest(statistics[0], float(as_large.mean()))

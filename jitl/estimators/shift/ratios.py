@@ -1,14 +1,17 @@
 """Estimators of the density ratio p_target(x) / p_source(x) that can be evaluated at new rows."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jitl.core import Solution, lsif
 from jitl.estimators.base import Hyperparameter, Plan
 from jitl.estimators.checks import checked_number
 from jitl.estimators.shift.base import Expansion, ShiftEstimator, checked_solver, checked_weights
-from jitl.estimators.shift.inputs import parse_shift
+from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
+from jitl.estimators.splits import copies
 from jitl.search.centres import sample_size
 from jitl.search.shift import methods
 from jitl.search.shift.programs import Method
@@ -21,8 +24,33 @@ _LARGEST_LOG_RATIO = 80
 
 
 class RatioEstimator(ShiftEstimator):
+    """A subclass names its core function as `_coefficients`. One that needs more than moments overrides `_method`."""
+
+    _hyperparameters: ClassVar[tuple[str, ...]] = ("sigma", "ridge")
+    _coefficients: ClassVar[Callable[..., Solution]]
     _ratio: Expansion
     _mass: float
+
+    def __init__(
+        self,
+        *,
+        sigma: Hyperparameter = None,
+        ridge: Hyperparameter = None,
+        cv: Any = 5,
+        n_centers: int = 100,
+        standardize: bool = True,
+        average: bool | str = "auto",
+        random_state: int = 0,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.sigma = sigma
+        self.ridge = ridge
+        self.cv = cv
+        self.n_centers = n_centers
+        self.standardize = standardize
+        self.average = average
+        self.random_state = random_state
+        self.dtype = dtype
 
     def fit(
         self,
@@ -43,6 +71,10 @@ class RatioEstimator(ShiftEstimator):
         """The ratio at each row of X."""
         rows = self._checked_rows(X)
         return self._link(self._ratio(rows)[:, 0]) / self._mass
+
+    def _method(self) -> Method:
+        solver = checked_solver(self.solver) if hasattr(self, "solver") else None
+        return methods.MomentsMethod(type(self)._coefficients, solver)
 
     def _link(self, scores: np.ndarray) -> np.ndarray:
         return scores
@@ -143,7 +175,7 @@ class LSIF(RatioEstimator):
     Scores are held-out values of mean_target g - mean_source g² / 2, with both samples folded. Otherwise as `KLIEP`.
     """
 
-    _hyperparameters = ("sigma", "ridge")
+    _coefficients = staticmethod(lsif)
 
     def __init__(
         self,
@@ -168,9 +200,6 @@ class LSIF(RatioEstimator):
         self.random_state = random_state
         self.dtype = dtype
 
-    def _method(self) -> Method:
-        return methods.LSIFMethod(checked_solver(self.solver))
-
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
         return {"sigma": distance * _SIGMAS, "ridge": (1e-4, 1e-3, 0.01, 0.03)}
 
@@ -178,10 +207,10 @@ class LSIF(RatioEstimator):
 class ULSIF(RatioEstimator):
     """Unconstrained `LSIF`: the penalty is ridge |alpha|² / 2, and negative coefficients are then set to 0.
 
-    It is scored by exact leave-one-out, so it has no `cv` and no `solver`.
+    It has no `cv` and no `solver`. It is scored by exact leave-one-out or, where target rows have `groups` or copies,
+    by five folds.
     """
 
-    _hyperparameters = ("sigma", "ridge")
     cv = 2  # Leave-one-out reads no fold.
 
     def __init__(
@@ -204,7 +233,11 @@ class ULSIF(RatioEstimator):
         self.dtype = dtype
 
     def _method(self) -> Method:
-        return methods.RuLSIFMethod()
+        return methods.LeaveOneOutRuLSIFMethod()
+
+    def _validated_by(self, samples: ShiftSamples) -> tuple[Method, Any]:
+        related = self._minds_copies and (samples.groups is not None or copies(samples.X_target) is not None)
+        return (methods.RuLSIFMethod(), 5) if related else super()._validated_by(samples)
 
     def _constants(self) -> dict[str, float]:
         return {"alpha": 0.0}
@@ -246,29 +279,6 @@ class ClassifierRatio(RatioEstimator):
 
     `ridge` penalises the summed log loss, and scores are held-out negative log losses. Otherwise as `KLIEP`.
     """
-
-    _hyperparameters = ("sigma", "ridge")
-
-    def __init__(
-        self,
-        *,
-        sigma: Hyperparameter = None,
-        ridge: Hyperparameter = None,
-        cv: Any = 5,
-        n_centers: int = 100,
-        standardize: bool = True,
-        average: bool | str = "auto",
-        random_state: int = 0,
-        dtype: DTypeLike | None = None,
-    ) -> None:
-        self.sigma = sigma
-        self.ridge = ridge
-        self.cv = cv
-        self.n_centers = n_centers
-        self.standardize = standardize
-        self.average = average
-        self.random_state = random_state
-        self.dtype = dtype
 
     def _method(self) -> Method:
         return methods.LogisticMethod()

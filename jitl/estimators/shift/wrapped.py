@@ -1,20 +1,19 @@
-"""Fits and scores a wrapped model under sample weights."""
+"""Scores a wrapped model under sample weights."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from sklearn import config_context
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import has_fit_parameter
 
 from jitl.core import information_criterion
-from jitl.estimators.base import seeded_clone
+from jitl.core.statistics import jackknife_spread
 from jitl.estimators.inputs import features
+from jitl.estimators.outside import fit_weighted
 from jitl.estimators.ridge import WeightedKernelRidge
 from jitl.estimators.shift.validation import RowLoss, loss_function, row_losses
 from jitl.search.centres import sample_size, sampled_rows
@@ -33,29 +32,6 @@ class Scored(NamedTuple):
     settings: list[dict[str, Any]]
     errors: np.ndarray  # (settings, folds)
     doubts: np.ndarray = np.zeros(1)  # (settings,): added to the error when choosing
-
-
-def weight_argument(model: Any) -> str:
-    """The keyword of `fit` by which weights reach the model, or the last step of a pipeline."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return f"{name}__{weight_argument(last)}"
-    if not has_fit_parameter(model, "sample_weight"):
-        raise ValueError(
-            f"estimator: {type(model).__name__} cannot take sample_weight, so the weights could not reach it."
-        )
-    return "sample_weight"
-
-
-def configured(model: Any, params: dict[str, Any], seed: int) -> Any:
-    """A copy with these parameters, and with every unset seed fixed, so that results repeat."""
-    return seeded_clone(clone(model).set_params(**params), seed)
-
-
-def fit_weighted(model: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> Any:
-    # Under metadata routing, which importing skada turns on, a pipeline would refuse the keyword.
-    with config_context(enable_metadata_routing=False):
-        return clone(model).fit(X, y, **{weight_argument(model): weights})
 
 
 class Validation(NamedTuple):
@@ -111,7 +87,7 @@ class Validation(NamedTuple):
             at_probes.append(residuals[:, fold, left_out >= n])
         # A default grid holds settings that run wild where only the target goes. No source row shows that, but the
         # folds disagree there, and their jackknife variance counts as an error of that size.
-        spread = np.sqrt(np.var(at_probes, axis=0) * (len(splits) - 1)) * (model.sigma is None or model.ridge is None)
+        spread = jackknife_spread(np.array(at_probes)) * (model.sigma is None or model.ridge is None)
         middle = np.full(len(probes), self.y.mean())
         doubts = [np.mean(loss(middle, middle + row) - loss(middle, middle)) * self.ratios.mean() for row in spread]
         return Scored(as_params(settings[["sigma", "ridge"]]), errors, np.array(doubts))

@@ -9,12 +9,12 @@ from jax import Array, lax
 from scipy.special import softmax
 
 from jitl.core import LearntKernel, agreeing_fit
-from jitl.core.precision import precise_jit
-from jitl.estimators.base import seeded_clone
 from jitl.estimators.checks import checked_centres
+from jitl.estimators.outside import seeded_clone
 from jitl.estimators.transfer.members import Corrected, Direct, Guess, Outside, Process
 from jitl.estimators.transfer.views import View
 from jitl.search.centres import sampled_rows
+from jitl.search.hardware import program_jit
 from jitl.search.streaming import Stream
 from jitl.search.task import Domain, pad, padded_rows
 from jitl.search.transfer.corrections import Uncertainty, fit_correction
@@ -39,7 +39,7 @@ class SourceFit(NamedTuple):
     uncertainty: Uncertainty
 
 
-@precise_jit()
+@program_jit()
 def _agreeing_fits(
     X: Array, y: Array, in_source: Array, masks: Array, centres: Array
 ) -> tuple[LearntKernel, tuple[Array, Array]]:

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jitl.core.precision import precise_jit
 from jitl.estimators.predictor import in_blocks
 from jitl.estimators.transfer.forest import Forest
 from jitl.estimators.transfer.views import View
+from jitl.search.hardware import bulk_jit
 from jitl.search.transfer.corrections import Correction, corrected
 from jitl.search.transfer.process import LearntBasis
 
 
-@precise_jit()
+@bulk_jit()
 def _expanded(X: Array, basis: LearntBasis, dual: Array) -> Array:
     return (basis(X) * dual).sum(axis=1)
 

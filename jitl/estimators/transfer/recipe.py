@@ -1,6 +1,7 @@
 """Which members a blend gets, and how much each is trusted before any held-out error is seen."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,16 @@ from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.validation import has_fit_parameter
 
-from jitl.estimators.base import seeded_clone
 from jitl.estimators.inputs import blaming
-from jitl.estimators.transfer.fitting import Fitter
+from jitl.estimators.outside import seeded_clone
+from jitl.estimators.transfer.fitting import Fitter, SourceFit
 from jitl.estimators.transfer.forest import Forest
 from jitl.estimators.transfer.members import Candidate, Guess
 from jitl.estimators.transfer.sources import Source, examined, held_out_error, parts_of, pooled
 from jitl.estimators.transfer.views import View, views_of
 from jitl.search.centres import sampled_rows
 from jitl.search.task import Domain
+from jitl.search.threads import together
 from jitl.search.transfer.process import learnt
 
 # The prior shares of each kind of member.
@@ -33,20 +35,22 @@ class Recipe(NamedTuple):
         """The members for these source rows, and a weight for each row."""
         views = views_of(rows.X, rows.y, self.fitter.target.X, self.fitter.target.y)
         plain, weights = views[0], np.ones(len(ids))
-        sources = examined(self.fitter, plain, rows, ids)
+        sources, (found, alone), agreement = together(
+            self.fitter.stream.hardware.threads,
+            lambda: examined(self.fitter, plain, rows, ids),
+            lambda: self._target_only(views),
+            lambda: len(ids) and self.fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y)),
+        )
         # The user's models may see a pattern that ours miss.
         usable = ~np.isin(ids, [] if self.outside else [source.id for source in sources if not source.related])
         if usable.any() and not usable.all():
             # Start again, so that the others do not even shape the units.
             found, weights[usable] = self.candidates(rows.rows(usable), ids[usable])
             return found, weights * usable / usable.mean()
-        found, alone = list(self._outside_alone(len(ids) > 0)), {}
-        for view in views:
-            member, predictions, alone[view.name] = self.fitter.corrected(Guess(view), None)
-            found.append(Candidate(f"target only{view.name}", member, predictions, _TARGET_ONLY / len(views), {}))
+        found = [*self._outside_alone(len(ids) > 0), *found]
         if not len(ids):
             return found, weights
-        agreeing, predictions, weights = self.fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y))
+        agreeing, predictions, weights = agreement
         if np.ptp(rows.y) > 0 and (not sources or any(source.related for source in sources)):
             found.append(Candidate("agreeing source rows", agreeing, predictions, _AGREEING, parts_of(ids, weights)))
         if not usable.any():
@@ -65,6 +69,14 @@ class Recipe(NamedTuple):
                     )
         return found, weights
 
+    def _target_only(self, views: list[View]) -> tuple[list[Candidate], dict[str, np.ndarray]]:
+        """A member for each view, and its log evidence."""
+        found, evidence = [], {}
+        for view in views:
+            member, predictions, evidence[view.name] = self.fitter.corrected(Guess(view), None)
+            found.append(Candidate(f"target only{view.name}", member, predictions, _TARGET_ONLY / len(views), {}))
+        return found, evidence
+
     def _outside_alone(self, has_source: bool) -> Iterator[Candidate]:
         for name, estimator in self.outside.items():
             if not (has_source and has_fit_parameter(estimator, "sample_domain")):
@@ -78,14 +90,15 @@ class Recipe(NamedTuple):
         (X, y, _), (process, uncertainty), plain = source.rows, source.fitted, views[0]
         guesses, errors = {}, {plain.name: source.error}
         if source.informative:
+            threads, refits = (
+                self.fitter.stream.hardware.threads,
+                (partial(_refitted, self.fitter, v, X, y) for v in views[1:]),
+            )
+            trees, *others = together(threads, partial(_trees, plain, X, y, threads), *refits)
             guesses[""] = Guess(plain, process), uncertainty
-            guesses[", with trees"] = Guess(plain, process, _trees(plain, X, y)), uncertainty
-            for view in views[1:]:
-                Z, z = view.features(X), view.label_warp(y)
-                found = learnt(self.fitter.stream, Z, z)
-                fitted = self.fitter.source(view, Z, z, found.covariance)
-                errors[view.name] = held_out_error(view, y, found)
-                guesses[view.name] = Guess(view, fitted.process), fitted.uncertainty
+            guesses[", with trees"] = Guess(plain, process, trees), uncertainty
+            for view, (fitted, error) in zip(views[1:], others, strict=True):
+                guesses[view.name], errors[view.name] = (Guess(view, fitted.process), fitted.uncertainty), error
         # The source has many more labels than the target to say which view suits them.
         liking = softmax(-min(len(y), 600) / 40 * np.log(list(errors.values()))) + 0.025
         preference = dict(zip(errors, liking, strict=True))
@@ -101,8 +114,15 @@ class Recipe(NamedTuple):
             yield Candidate(name + kind, member, predictions, trust * prior * preference[guess.view.name], source.parts)
 
 
-def _trees(view: View, X: np.ndarray, y: np.ndarray) -> Forest:
+def _refitted(fitter: Fitter, view: View, X: np.ndarray, y: np.ndarray) -> tuple[SourceFit, float]:
+    """A source's process in another view, and its held-out error."""
+    Z, z = view.features(X), view.label_warp(y)
+    found = learnt(fitter.stream, Z, z)
+    return fitter.source(view, Z, z, found.covariance), held_out_error(view, y, found)
+
+
+def _trees(view: View, X: np.ndarray, y: np.ndarray, threads: int) -> Forest:
     rows = sampled_rows(len(y), _MOST_TREE_ROWS)
-    trees = ExtraTreesRegressor(_TREES, min_samples_leaf=max(2, len(rows) // 4000), random_state=0)
+    trees = ExtraTreesRegressor(_TREES, min_samples_leaf=max(2, len(rows) // 4000), random_state=0, n_jobs=threads)
     # Labels on a binary grid add up exactly, so that tied splits fall the same way in any units.
     return Forest.of(trees.fit(view.features(X[rows]), (view.label_warp(y[rows]) * 2**16).round() / 2**16))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,8 +15,7 @@ from jitl.estimators import inputs
 from jitl.estimators.base import WeightingEstimator
 from jitl.estimators.checks import checked_centres, checked_dtype, checked_number
 from jitl.estimators.encoding import Encoding
-from jitl.estimators.splits import target_splits
-from jitl.estimators.transfer.data import copies, read
+from jitl.estimators.transfer.data import read
 from jitl.estimators.transfer.fitting import Fitter, pilot_rows
 from jitl.estimators.transfer.members import Candidate, Member
 from jitl.estimators.transfer.recipe import Recipe
@@ -95,10 +93,11 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
     ) -> Self:
         """Fit, on any form of data that `DITL.fit` takes. Each id of 0 or more in `sample_domain` is its own source."""
         outside, dtype = self._outside_members(), checked_dtype(self.dtype)
-        source, ids, kept, target, groups, encoding, fences = read(X, y, X_target, y_target, sample_domain, groups)
-        groups = copies(target) if groups is None and isinstance(self.cv, Integral) else groups
+        source, ids, kept, target, groups, splits, encoding, fences = read(
+            X, y, X_target, y_target, sample_domain, groups, self.cv
+        )
         largest = max(len(source.y), len(target.y))
-        n_centres, splits = checked_centres(self.n_centers, largest, 0), target_splits(self.cv, target, groups)
+        n_centres = checked_centres(self.n_centers, largest, 0)
         if len(splits) > _MOST_SPLITS:
             raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
         nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target.y))))
@@ -114,9 +113,7 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
             "weights_": np.bincount(np.flatnonzero(kept), weights * len(kept) / max(1, len(ids)), len(kept)),
             "path_": "exact" if n_centres is None else "low-rank",
         }
-        return self._set_fitted(
-            attributes, len(encoding.medians), inputs.column_names(X) or inputs.column_names(X_target)
-        )
+        return self._set_fitted(attributes, len(encoding.medians), inputs.column_names(X, X_target))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Predict the target's label for each row of X."""
@@ -131,13 +128,16 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         Their half-width is the conformal quantile of the held-out residuals. Where there are too few for that, it is
         the larger of the largest residual and Student's t bound.
         """
+        reach = self._half_width(confidence)
+        return self.predict(X)[:, None] + [-reach, reach]
+
+    def _half_width(self, confidence: float) -> float:
         confidence, errors = checked_number("confidence", confidence, 1e-6, 1 - 1e-6), self._errors()
         # Repeated splits score a row several times, which makes it no more informative.
         count = self.report().n_scored
         rank = int(np.ceil(np.ceil((count + 1) * confidence - 1e-9) * len(errors) / count))
         student = stats.t.ppf((1 + confidence) / 2, count) * np.hypot.reduce(errors) / np.sqrt(len(errors))
-        reach = errors[rank - 1] if rank <= len(errors) else max(errors[-1], student)
-        return self.predict(X)[:, None] + [-reach, reach]
+        return errors[rank - 1] if rank <= len(errors) else max(errors[-1], student)
 
     def report(self) -> TransferReport:
         """Whether the source helped, by nested cross-validation, and each member's and source's share."""

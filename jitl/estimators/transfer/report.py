@@ -6,6 +6,8 @@ from html import escape
 import numpy as np
 from scipy import stats
 
+from jitl.estimators.results import significant
+
 _CONFIDENCE = 0.9
 # Folds share their training rows, so their errors are correlated, and a plain standard error is too small.
 _OVERLAP = 1.15
@@ -16,10 +18,6 @@ _HEADLINES = {
     "unclear": "It is unclear whether the source helped.",
     "unused": "The source was not used.",
 }
-
-
-def _two_digits(value: float) -> str:
-    return f"{float(f'{value:.2g}'):g}"
 
 
 def _standard_error(terms: np.ndarray, units: np.ndarray) -> float:
@@ -114,8 +112,8 @@ class TransferReport:
         sources = {f"source {source}": share for source, share in self.source_shares.items()}
         return {
             f"Mean squared error on {self.n_scored} held-out rows": [
-                ("this model", f"{self.error:.4g} +/- {_two_digits(self.error_se)}"),
-                ("target only", f"{self.target_only_error:.4g} +/- {_two_digits(self.target_only_error_se)}"),
+                ("this model", f"{self.error:.4g} +/- {significant(self.error_se, 2)}"),
+                ("target only", f"{self.target_only_error:.4g} +/- {significant(self.target_only_error_se, 2)}"),
             ],
             "Share of each member": largest(self.member_shares),
             "Share of each domain": largest({**sources, "target alone": self.target_share}),

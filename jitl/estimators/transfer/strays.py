@@ -10,6 +10,8 @@ from jitl.search.centres import sampled_rows
 _SAMPLE, _FEWEST_ROWS = 8192, 5
 # In multiples of the distance between the 5% and the 95% quantile: about 100 and 25 standard deviations.
 FEATURE_REACH, LABEL_REACH = 30, 8
+# These often mark gaps, in any number. They do not shape a fence, unless little else is there.
+_MARKERS = np.outer([-1, 1], 10.0 ** np.arange(3, 10) - 1)
 
 
 class Fences(NamedTuple):
@@ -34,14 +36,17 @@ class Fences(NamedTuple):
         strays = self.strays(X)
         if not strays.any():
             return X
-        warn_of_strays(argument, X[strays], "They are treated as gaps")
+        warn_of_strays(argument, X[strays], "They are replaced by the median")
         return np.where(strays, self.median, X)
 
 
 def _fences(values: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
-    values = np.sort(values[sampled_rows(len(values), _SAMPLE)], axis=0)
-    trimmed = max(len(values) // 20, int(len(values) >= _FEWEST_ROWS))
-    low, median, high = values[trimmed], values[len(values) // 2], values[-1 - trimmed]
+    values = values[sampled_rows(len(values), _SAMPLE)]
+    marked = np.isin(values, _MARKERS)
+    marked &= (~marked).sum(axis=0) >= _FEWEST_ROWS
+    values, counts = np.sort(np.where(marked, np.inf, values), axis=0), (~marked).sum(axis=0)
+    trimmed = np.maximum(counts // 20, counts >= _FEWEST_ROWS)
+    low, median, high = np.take_along_axis(values, np.array([trimmed, counts // 2, counts - 1 - trimmed]), axis=0)
     below, above, span = median - low, high - median, high - low
     with np.errstate(divide="ignore", invalid="ignore"):
         down, up = (reach * span * np.fmax(1, ratio) for ratio in (below / above, above / below))

@@ -11,11 +11,11 @@ from jitl.search.batching import rows_of
 from jitl.search.centres import sample_size, sampled_rows
 from jitl.search.hardware import Hardware
 from jitl.search.sampling import restricted
-from jitl.search.scores import Scores, no_usable_setting
+from jitl.search.scores import Scores
 from jitl.search.settings import Settings, as_params, columns_of, distinct, product, rounded
 from jitl.search.shift.all_rows import AllRows
 from jitl.search.shift.programs import Coefficients, Method, Outcome, Sample, Samples, evaluate_settings
-from jitl.search.streaming import Stream
+from jitl.search.streaming import LARGE_BLOCK, Stream
 from jitl.search.task import Split, padded_rows, padded_size, shares_of
 
 
@@ -34,6 +34,7 @@ class ShiftStudy:
     dtype: np.dtype
     constants: dict[str, float] = field(default_factory=dict)  # numbers that the method reads from every setting
     streams: bool = False  # tune on a sample, then fit on all rows in blocks
+    final_size: int = 0  # of the square matrices that the estimator solves after the search, if it does
 
     def with_centres(self, count: int) -> "ShiftStudy":
         """0 is the exact path. The count itself is the user's on either."""
@@ -98,12 +99,20 @@ def _sample(X: np.ndarray, splits: Sequence[Split]) -> Sample:
     train, test = np.zeros((2, 1 + len(splits), padded_size(len(X))))
     for fold, (train_rows, test_rows) in enumerate([(np.arange(len(X)), np.arange(0)), *splits]):
         train[fold, train_rows], test[fold, test_rows] = 1, 1
-    return Sample(padded_rows(X), None, shares_of(train), shares_of(test))
+    return Sample(padded_rows(X), shares_of(train), shares_of(test))
 
 
 class ShiftEvaluator:
     def __init__(self, study: ShiftStudy, hardware: Hardware) -> None:
         self.study, self.hardware, self.grid = study, hardware, study.grid
+        if size := study.final_size:
+            work = f"{len(study.X_source):,} source rows with {size:,} centres"
+            hardware.spare_numbers(
+                size * (4 * size + 2 * LARGE_BLOCK * study.streams),
+                study.dtype,
+                work,
+                "lower n_centers, or use a sample of the source",
+            )
         if study.streams:
             n, m, size = len(study.X_source), len(study.X_target), min(study.n_centres, len(study.X_target))
             needed = 3 * (n + m) * study.X_source.shape[1] + study.method.target_matrices * m * size
@@ -142,7 +151,8 @@ class ShiftEvaluator:
         method, items = self.study.method, rows_of(columns_of(product(self.study.constants, settings)))
         _, groups = distinct(settings, method.widths)
         shared, options = (self._samples, np.array(scoring)), {"method": method, "vectorise": not self.hardware.is_cpu}
-        outcome = self._stream.batcher.map(evaluate_settings, shared, items, groups, self._width, **options)
+        bulk = len(self._samples.source.X) + len(self._samples.target.X) > LARGE_BLOCK
+        outcome = self._stream.batcher.map(evaluate_settings, shared, items, groups, self._width, bulk=bulk, **options)
         results = [*outcome.coefficients.values(), *([outcome.errors] if scoring else [])]
         finite = np.all([np.isfinite(values).reshape(len(settings), -1).all(axis=1) for values in results], axis=0)
         status = np.maximum(outcome.status, np.where(finite, Status.CONVERGED, Status.NOT_FINITE))
@@ -150,20 +160,19 @@ class ShiftEvaluator:
             settings, np.where(status[:, None] == Status.CONVERGED, outcome.errors.astype(float), np.nan), status
         ), outcome
 
-    def refit(self, settings: Settings, coefficients: Coefficients) -> Coefficients:
-        """From the coefficients of a study's sample to those of all its rows."""
-        study = self.study
+    def refit(self, settings: Settings, coefficients: Coefficients) -> tuple[Coefficients, np.ndarray]:
+        """From the coefficients of a study's sample to those of all its rows, and each setting's status."""
+        study, status = self.study, np.zeros(len(settings), int)
         if not (study.streams and coefficients):
-            return coefficients
-        rows, fitted = AllRows(self._stream, study.X_source, study.X_target, study.X_target[study.centres]), []
-        size = len(study.padded_centres)
-        real = np.r_[: len(study.centres), size : coefficients["sigma"].shape[1]]
-        for setting, start in zip(as_params(product(study.constants, settings)), coefficients["sigma"], strict=True):
-            values, status = study.method.refit(rows, setting, start[real, 0])
-            if status or not np.isfinite(values).all():
-                raise no_usable_setting(np.array(status))
-            fitted.append(np.bincount(real[: len(values)], values, len(start))[:, None])
-        return {"sigma": np.array(fitted)}
+            return coefficients, status
+        rows = AllRows(self._stream, study.X_source, study.X_target, study.X_target[study.centres])
+        starts, fitted = coefficients["sigma"], np.zeros(coefficients["sigma"].shape)
+        real = np.r_[: len(study.centres), len(study.padded_centres) : starts.shape[1]]
+        for index, setting in enumerate(as_params(product(study.constants, settings))):
+            values, solved = study.method.refit(rows, setting, starts[index, real, 0])
+            status[index] = solved if np.isfinite(values).all() else Status.NOT_FINITE
+            fitted[index, real[: len(values)], 0] = values
+        return {"sigma": fitted}, status
 
     def score(self, settings: Settings) -> Scores:
         return self.evaluate(settings)[0]

@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jitl.core import squared_distances
 from jitl.core.kernels import gaussian
-from jitl.search.batching import map_live
+from jitl.core.linalg import combine_rows, second_moments
+from jitl.search.batching import map_live, scan_live
 from jitl.search.scores import win_shares
 from jitl.search.shift.all_rows import AllRows
 from jitl.search.task import Leaf
@@ -22,29 +24,37 @@ _CLEAR_GAIN = 3
 Setting = dict[str, Leaf]
 # For each width hyperparameter, the coefficients (B + D + 1, C) of `Sample.features` at that width.
 Coefficients = dict[str, Leaf]
+# Coefficients, the source and the target rows' losses, and a status.
+FoldFit = tuple[Coefficients, Array, Array, Array]
 
 
 class Sample(NamedTuple):
     """Padded rows. `train` and `test` (1 + folds, rows) hold shares that sum to 1; the first trains on every row."""
 
     X: Leaf
-    distances: Leaf  # squared, to the B centres
     train: Leaf
     test: Leaf
+    centres: Leaf = None  # (B, D)
+    real: Leaf = None  # (B,): False at padding, whose bumps are 0 everywhere
+
+    def distances(self) -> Array:
+        """Squared (rows, B)."""
+        return jnp.where(self.real, squared_distances(self.X, self.centres), jnp.inf)
 
     def bumps(self, width: Array) -> Array:
-        return gaussian(self.distances, width)
+        """As columns (B, rows), which is the faster layout for their moments."""
+        return gaussian(squared_distances(self.centres, self.X), width) * self.real[:, None]
 
     def features(self, width: Array) -> Array:
         """The bumps, then the features themselves, then a constant."""
-        return jnp.hstack([self.bumps(width), self.X, jnp.ones_like(self.X[:, :1])])
+        return jnp.vstack([self.bumps(width), self.X.T, jnp.ones_like(self.X.T[:1])])
 
 
 class Samples(NamedTuple):
     source: Sample
     target: Sample
     targets: Leaf  # (source rows, C): the source's labels, for methods that use them
-    centres: Leaf  # (B,): rows of the target, padded with -1, whose bumps are 0 everywhere
+    centres: Leaf  # (B,): rows of the target, padded with -1
     target_order: Leaf  # a shuffle of the target's real rows, then its padding
 
     def penalties(self, ridge: Array, others: int = 0) -> Array:
@@ -53,8 +63,34 @@ class Samples(NamedTuple):
 
     def of_bumps(self, coefficients: Array) -> Array:
         """Coefficients of the leading features as coefficients of all of them."""
-        missing = self.source.distances.shape[1] + self.source.X.shape[1] + 1 - len(coefficients)
+        missing = len(self.centres) + self.source.X.shape[1] + 1 - len(coefficients)
         return jnp.pad(coefficients.reshape(len(coefficients), -1), ((0, missing), (0, 0)))
+
+
+class Bumps(NamedTuple):
+    """Functions (B, rows) at both samples, and each fold's second moments over the source and means over the target."""
+
+    source: Array
+    target: Array
+    H: Array
+    h: Array
+
+    @classmethod
+    def of(cls, samples: Samples, source: Array, target: Array) -> "Bumps":
+        return cls(
+            source,
+            target,
+            lax.map(partial(second_moments, source), samples.source.train),
+            samples.target.train @ target.T,
+        )
+
+    def values(self, coefficients: Array) -> tuple[Array, Array]:
+        return combine_rows(coefficients, self.source), combine_rows(coefficients, self.target)
+
+
+class Fold(NamedTuple):
+    row: Leaf  # of `Sample.train` and `Sample.test`
+    guess: Leaf  # (B + D + 1, 1): 0, or the fit to all rows. Only a strictly convex problem may start from it
 
 
 class Outcome(NamedTuple):
@@ -77,6 +113,10 @@ class Method(ABC):
     #: How many matrices of target rows by centres `refit` holds.
     target_matrices: ClassVar[int] = 0
 
+    def options(self) -> dict[str, Any]:
+        """The fields that, beside the estimator's name, tell one sweep from another."""
+        return {name: value for name, value in vars(self).items() if value is not None and not callable(value)}
+
     def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
         """The leading coefficients of the fit to all rows, and its status, for methods that stream.
 
@@ -88,12 +128,10 @@ class Method(ABC):
         return samples.source.bumps(setting["sigma"]), samples.target.bumps(setting["sigma"])
 
     @abstractmethod
-    def fit_fold(
-        self, samples: Samples, prepared: Any, setting: Setting, fold: Array
-    ) -> tuple[Coefficients, Array, Array, Array]:
-        """Fit on the fold's training shares. Returns coefficients, the source and target rows' losses, and status."""
+    def fit_fold(self, samples: Samples, prepared: Any, setting: Setting, fold: Fold) -> FoldFit:
+        """Fit on the fold's training shares."""
 
-    def row_errors(self, samples: Samples, setting: Setting, by_fold: Coefficients, parts: Array) -> Array:
+    def row_errors(self, samples: Samples, prepared: Any, by_fold: Coefficients, parts: Array) -> Array:
         """What the vote among settings adds up. By default, each row's part (folds, rows) in the held-out error."""
         return parts.mean(axis=0)
 
@@ -113,21 +151,18 @@ class Method(ABC):
         return folds
 
     def evaluate(self, samples: Samples, prepared: Any, setting: Setting, scoring: Array, vectorise: bool) -> Outcome:
-        def fold(index: Array) -> tuple[Coefficients, Array, Array]:
-            coefficients, source_losses, target_losses, status = self.fit_fold(samples, prepared, setting, index)
+        def fold(guess: Array, index: Array) -> tuple[Array, tuple]:
+            coefficients, *losses, status = self.fit_fold(samples, prepared, setting, Fold(index, guess))
             shares = jnp.concatenate([samples.source.test[index], samples.target.test[index]])
-            return (
-                coefficients,
-                jnp.where(shares > 0, shares * jnp.concatenate([source_losses, target_losses]), 0),
-                status,
-            )
+            guess = jnp.where(index == 0, coefficients["sigma"][:, :1], guess) if coefficients else guess
+            return guess, (coefficients, jnp.where(shares > 0, shares * jnp.concatenate(losses), 0), status)
 
         indices = jnp.arange(len(samples.source.train))
-        live = scoring | (indices == 0)
-        coefficients, parts, status = map_live(fold, indices, live, vectorise)
+        live, nothing = scoring | (indices == 0), samples.of_bumps(jnp.zeros(1, samples.source.X.dtype))
+        coefficients, parts, status = scan_live(fold, nothing, indices, live, vectorise)
         whole = jax.tree.map(lambda leaf: leaf[0], coefficients)
         by_fold = jax.tree.map(lambda leaf: leaf[1:], coefficients)
-        row_errors = self.row_errors(samples, setting, by_fold, parts[1:])
+        row_errors = self.row_errors(samples, prepared, by_fold, parts[1:])
         return Outcome(whole, parts[1:].sum(axis=1), row_errors, (status * live).max())
 
 
@@ -135,14 +170,9 @@ def evaluate_settings(
     shared: tuple[Samples, Array], batch: Setting, live: Array, *, method: Method, vectorise: bool
 ) -> Outcome:
     samples, scoring = shared
-    centres, real = (
-        samples.target.X[jnp.where(samples.centres >= 0, samples.centres, samples.centres[0])],
-        samples.centres >= 0,
-    )
-    source, target = (
-        sample._replace(distances=jnp.where(real, squared_distances(sample.X, centres), jnp.inf))
-        for sample in samples[:2]
-    )
+    real = samples.centres >= 0
+    centres = samples.target.X[jnp.where(real, samples.centres, samples.centres[0])]
+    source, target = (sample._replace(centres=centres, real=real) for sample in samples[:2])
     samples = samples._replace(source=source, target=target)
     prepared = method.prepare(samples, {name: values[0] for name, values in batch.items()})
     return map_live(

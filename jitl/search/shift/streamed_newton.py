@@ -15,7 +15,8 @@ from jitl.core.linalg import combine_rows, inverse_factor
 from jitl.core.linear_models import LOSSES
 from jitl.core.matching import kmm_dual_loss
 from jitl.core.nystrom import lower_moments, symmetric
-from jitl.core.precision import epsilon, precise_jit
+from jitl.core.precision import epsilon
+from jitl.search.hardware import program_jit
 from jitl.search.shift.all_rows import AllRows
 from jitl.search.streaming import GaussianBasis, Stream, summed
 from jitl.search.task import Leaf
@@ -83,7 +84,7 @@ def jittered_whitening(K: Array) -> Array:
     return inverse_factor(K, epsilon(K) ** 0.5)
 
 
-@precise_jit("exact")
+@program_jit("exact")
 def _whitening(bumps: GaussianBasis, exact: bool) -> Array:
     K = bumps(bumps.source)
     return nystrom_whitening(K, jnp.ones_like(K[0])) if exact else jittered_whitening(K)

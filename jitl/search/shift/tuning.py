@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitl.core import Status
 from jitl.search.centres import MOST_STREAMED_MEMBERS
 from jitl.search.scores import Scores, chunks_of, no_usable_setting
 from jitl.search.settings import Settings, columns_of
@@ -20,13 +21,30 @@ class ShiftModel(NamedTuple):
     averaged: bool = False
 
 
+def _on_all_rows(evaluator: ShiftEvaluator, model: ShiftModel) -> ShiftModel:
+    """A member that fails here is marked and left out."""
+    coefficients, status = evaluator.refit(model.settings, model.coefficients)
+    kept = status == Status.CONVERGED
+    if not model.shares[kept].any():
+        raise no_usable_setting(status)
+    for setting, failure in zip(model.settings[~kept], status[~kept], strict=True):
+        assert model.scores is not None
+        failed = model.scores.settings == setting
+        model.scores.errors[failed], model.scores.status[failed] = np.nan, failure
+    return model._replace(
+        settings=model.settings[kept],
+        shares=model.shares[kept] / model.shares[kept].sum(),
+        coefficients={name: values[kept] for name, values in coefficients.items()},
+    )
+
+
 def fit_settings(
     evaluator: ShiftEvaluator, settings: Settings, shares: np.ndarray, scores: Scores | None
 ) -> ShiftModel:
     fitted, outcome = evaluator.evaluate(settings, scoring=False)
     if fitted.status.any():
         raise no_usable_setting(fitted.status)
-    return ShiftModel(settings, shares, evaluator.refit(settings, outcome.coefficients), scores)
+    return _on_all_rows(evaluator, ShiftModel(settings, shares, outcome.coefficients, scores))
 
 
 def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
@@ -47,11 +65,11 @@ def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
         votes = evaluator.study.method.shares(row_errors, flattest)
     if evaluator.study.streams:
         votes = votes * (np.argsort(np.argsort(-1.0 * votes, kind="stable")) < MOST_STREAMED_MEMBERS)
-        votes = votes / votes.sum()
     members = (votes > 0) | (usable == usable[0])
     coefficients = {
         name: np.concatenate([outcome.coefficients[name] for _, outcome in parts])[usable[members]]
         for name in parts[0][1].coefficients
     }
-    chosen = settings[usable[members]]
-    return ShiftModel(chosen, votes[members].astype(float), evaluator.refit(chosen, coefficients), scores, average)
+    return _on_all_rows(
+        evaluator, ShiftModel(settings[usable[members]], votes[members].astype(float), coefficients, scores, average)
+    )

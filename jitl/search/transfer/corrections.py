@@ -11,7 +11,7 @@ from scipy.special import gammaincinv
 from scipy.stats import qmc
 
 from jitl.core import Priors, average_processes, squared_distances
-from jitl.core.precision import precise_jit
+from jitl.search.hardware import bulk_jit, program_jit
 from jitl.search.task import Leaf, listed, pad, padded_rows
 from jitl.search.transfer.nesting import Nesting
 from jitl.search.transfer.process import LearntBasis
@@ -24,6 +24,7 @@ _CONCENTRATION = 0.4
 _PRIORS, _FEWER_PRIORS, _MANY_ROWS = 128, 64, 384
 # How fast the noise's log variance may grow with the standardised guess.
 _NOISE_SLOPES = (0, 0.5, 0, 1, 0, -0.5, 0.5, 1)
+_average_processes = program_jit()(average_processes)
 
 
 class Uncertainty(NamedTuple):
@@ -84,13 +85,13 @@ class Correction(NamedTuple):
     offset: Leaf
 
 
-@precise_jit()
+@bulk_jit()
 def corrected(rows: Array, correction: Correction) -> Array:
     kernels = correction.anchor.kernels(rows)
     return (kernels * correction.coefficients[:, None]).sum(axis=(0, 2)) + correction.offset
 
 
-@precise_jit()
+@program_jit()
 def _unit_kernels(anchor: Anchor) -> tuple[Array, Array, Array, Array | None]:
     """The kernels among the target rows, each scaled to vary by 1 there; those scales; the guess; the bands."""
     bands = None if anchor.source is None else anchor.source.basis(anchor.rows[:, :-1]) @ anchor.source.bands
@@ -133,7 +134,9 @@ def fit_correction(
     priors = Priors(*(jnp.asarray(field, dtype) for field in fields))
     left_out = listed(~nesting.masks)
     labels = jnp.asarray(pad(y, len(padded)), dtype)
-    fitted = jax.device_get(average_processes(kernels, priors, labels, anchor.present, jnp.asarray(left_out, np.int32)))
+    fitted = jax.device_get(
+        _average_processes(kernels, priors, labels, anchor.present, jnp.asarray(left_out, np.int32))
+    )
     predictions, (mask, place) = np.tile(y, (len(left_out), 1)), np.nonzero(left_out >= 0)
     predictions[mask, left_out[mask, place]] -= fitted.residuals[mask, place]
     # Only free offsets count here: sharing the mean label says nothing for the rest of a source.

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jitl.core import LearntKernel, learn_kernel, nystrom_dual, nystrom_features, nystrom_whitening, regress_on_source
-from jitl.core.precision import precise_jit
 from jitl.search.centres import sampled_centres, sampled_rows
+from jitl.search.hardware import program_jit
 from jitl.search.scores import chunks_of
 from jitl.search.streaming import Stream, low_rank_numbers
 from jitl.search.task import Leaf, pad, padded_rows, padded_size
@@ -17,6 +17,7 @@ from jitl.search.task import Leaf, pad, padded_rows, padded_size
 _STEPS, _BATCH_ROWS = 30, 640
 # Sets of weights that share one pass over the rows.
 _LANES = 4
+_learn_kernel = program_jit()(learn_kernel)
 
 
 class Covariance(NamedTuple):
@@ -52,24 +53,24 @@ def learnt(stream: Stream, X: np.ndarray, y: np.ndarray) -> Learnt:
     seen, unit = X[np.unique(rows)], y.std() or 1
     origin, scale = seen.mean(axis=0), 1 / np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.inf)
     arrays = ((X[rows] - origin) * scale, (y[rows] - y.mean()) / unit, pad(np.ones(count), size))
-    kernel, gain, residuals = jax.device_get(learn_kernel(*(jnp.asarray(array, stream.dtype) for array in arrays)))
+    kernel, gain, residuals = jax.device_get(_learn_kernel(*(jnp.asarray(array, stream.dtype) for array in arrays)))
     covariance = Covariance(kernel, origin.astype(stream.dtype), scale.astype(stream.dtype))
     return Learnt(covariance, float(gain), rows[-1, :count], residuals[:count] * unit)
 
 
-@precise_jit()
+@program_jit()
 def _exact(basis: LearntBasis, Y: Array, weights: Array, probes: Array) -> Array:
     rows = jnp.vstack([basis.centres, probes])
     K, Y = basis.covariance(rows, rows), jnp.pad(Y, ((0, len(probes)), (0, 0)))
     return lax.map(lambda lane: regress_on_source(K, Y, lane, basis.covariance.kernel.noise), weights.T)
 
 
-@precise_jit()
+@program_jit()
 def _whitening(basis: LearntBasis, present: Array) -> Array:
     return nystrom_whitening(basis(basis.centres), present)
 
 
-@precise_jit()
+@program_jit()
 def _low_rank(basis: LearntBasis, whitening: Array, moments: Array, probes: Array) -> Array:
     gram, right = jnp.split(moments[: len(whitening)], [len(whitening)], axis=1)
     if len(probes):
