@@ -53,9 +53,9 @@ def speed() -> None:
     print_row(*times, f"{times[1] / times[0]:.0f}x", float(np.abs(ours().solution - theirs()).max()))
 
 
-def digits(trials: int = 5) -> None:
+def digits() -> None:
     (X, y), results = load_digits(return_X_y=True), []
-    for seed in range(trials):
+    for seed in range(5):
         rng = np.random.default_rng(seed)
         clean, test, source = np.split(rng.permutation(len(y)), [100, 600])
         wrong = rng.random(len(source)) < 0.4

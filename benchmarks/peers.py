@@ -20,6 +20,8 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge, RidgeCV
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks import plain
 from benchmarks.common import timed
@@ -28,6 +30,7 @@ from jitl.datasets import TransferSplit
 
 Job = Callable[[], object]
 _SECONDS_SAMPLED, _FOLDS = 2.5, 5
+_SOURCE_MODELS = "scikit-learn, its two source models alone"
 
 
 def sampled(jobs: Sequence[Job]) -> float:
@@ -36,6 +39,11 @@ def sampled(jobs: Sequence[Job]) -> float:
     while done < len(jobs) and time.perf_counter() - start < _SECONDS_SAMPLED:
         done += len(Parallel(-1)(delayed(jobs[index])() for index in order[done : 2 * done + cpu_count()]))
     return (time.perf_counter() - start) * len(jobs) / done
+
+
+def start_workers() -> None:
+    """Their start and their imports are not charged to the peers."""
+    Parallel(-1)(delayed(_features)(np.eye(2), 1, 2) for _ in range(64))
 
 
 def _grid(model: Any, *names: str) -> list[tuple]:
@@ -110,19 +118,20 @@ def weighted_ridge(model: Any, data: TransferSplit) -> tuple[str, float]:
     return f"L-BFGS-B, {'Nystroem' if model.n_centers_ else 'KernelRidge'} loop", sampled(jobs * _FOLDS)
 
 
-def _source_models(data: TransferSplit) -> None:
+def _source_models(data: TransferSplit) -> list:
     X, y = data[:2]
     guess = kernels.RBF(np.full(X.shape[1], X.shape[1] ** 0.5)) * 1.0 + kernels.WhiteKernel(0.1)
     learnt = GaussianProcessRegressor(guess).fit(X[:640], y[:640]).kernel_
-    if len(y) <= 3200:
-        GaussianProcessRegressor(learnt, optimizer=None).fit(X, y)
-    else:
-        Ridge().fit(_features(X / learnt.k1.k1.length_scale, 1, 1024), y)
-    ExtraTreesRegressor(60, min_samples_leaf=max(2, len(y) // 4000), n_jobs=-1).fit(X[:16384], y[:16384])
+    process = GaussianProcessRegressor(learnt, optimizer=None)
+    if len(y) > 3200:
+        features = Nystroem(gamma=0.5, n_components=1024, random_state=0)
+        process = make_pipeline(FunctionTransformer(lambda X: X / learnt.k1.k1.length_scale), features, Ridge())
+    trees = ExtraTreesRegressor(60, min_samples_leaf=max(2, len(y) // 4000), n_jobs=-1)
+    return [process.fit(X, y), trees.fit(X[:16384], y[:16384])]
 
 
 def transfer_regressor(model: Any, data: TransferSplit) -> tuple[str, float]:
-    return "scikit-learn, its two source models alone", timed(_source_models, data)[0]
+    return _SOURCE_MODELS, timed(_source_models, data)[0]
 
 
 def adaptive_gp(model: Any, data: TransferSplit) -> tuple[str, float]:
@@ -152,7 +161,7 @@ def by_adapt(model: Any, data: TransferSplit) -> tuple[str, float]:
 
     name, options = type(model).__name__, {"gamma": [0.5 / sigma**2 for sigma in _values(model, "sigma")]}
     if name == "KMM":
-        # It cannot tune, and past 2,000 rows it solves batches.
+        # Past 2,000 rows it solves batches.
         options = {"gamma": 0.5 / model.best_params_["sigma"] ** 2, "max_size": min(2000, len(data.y_source))}
     elif name != "KLIEP":
         options["lambdas"] = _values(model, "ridge")
@@ -163,6 +172,22 @@ def by_adapt(model: Any, data: TransferSplit) -> tuple[str, float]:
         ) / 2000
     first = timed(make().fit_weights, data.X_source, data.X_target)[0]
     return "adapt", first if first > 2 else min(first, timed(make().fit_weights, data.X_source, data.X_target)[0])
+
+
+def _kmm_fold(data: TransferSplit, sigma: float, ridges: list) -> None:
+    source, target = data.X_source[:8192], data.X_target[:8192]
+    features = Nystroem(gamma=0.5 / sigma**2, n_components=min(100, len(target)), random_state=0).fit(target)
+    S, T = features.transform(source), features.transform(target)
+    kept = S[: 4 * len(S) // 5]
+    H, shift = kept.T @ kept / len(kept), T[: 4 * len(T) // 5].mean(axis=0) - kept.mean(axis=0)
+    for penalty in ridges:
+        S @ solve(H + penalty / len(data.X_source) * np.eye(len(H)), shift, assume_a="pos")
+
+
+def kmm(model: Any, data: TransferSplit) -> tuple[str, float]:
+    """adapt cannot tune, and is several times less accurate untuned, so a loop does that first."""
+    jobs = [partial(_kmm_fold, data, sigma, _values(model, "ridge")) for sigma in _values(model, "sigma")]
+    return "NumPy loop, adapt", sampled(jobs * _FOLDS) + by_adapt(model, data)[1]
 
 
 def _lsif_fold(data: TransferSplit, sigma: float, ridges: list) -> None:
@@ -241,11 +266,22 @@ def diw(model: Any, data: TransferSplit) -> tuple[str, float]:
     return "MLP, cvxopt", sampled([partial(_diw_steps, data, 10)] * (7 * 60))
 
 
-def predictions(count: int, widths: int, X: np.ndarray) -> tuple[str, float]:
-    """A sum of Gaussian expansions on so many centres."""
+def _bump_sums(count: int, widths: int, X: np.ndarray) -> object:
     centres = np.resize(X, (count, X.shape[1]))
+    return sum(kernel(X, centres, 1 + width) @ centres[:, 0] for width in range(widths))
 
-    def predict() -> object:
-        return sum(kernel(X, centres, 1 + width) @ centres[:, 0] for width in range(widths))
 
-    return "rbf_kernel", min(timed(predict)[0] for _ in range(2))
+def predictions(model: Any, data: TransferSplit, X: np.ndarray) -> tuple[str, float]:
+    """Most models are sums of Gaussian bumps, at a few widths."""
+    state, name = vars(getattr(model, "estimator_", model)), "rbf_kernel"
+    if "_blend" in state:
+        name, jobs = _SOURCE_MODELS, [source_model.predict for source_model in _source_models(data)]
+    elif "_networks" in state:
+        network = MLPRegressor(hidden_layer_sizes=(128, 128), max_iter=1).fit(*data[2:4])
+        name, jobs = "MLP", [network.predict] * len(state["_networks"])
+    elif fitted := state.get("_predictor") or state.get("_rounds"):
+        jobs = [partial(_bump_sums, fitted.duals.any(axis=0).sum(), np.count_nonzero(fitted.sigmas))]
+    else:
+        fitted = state.get("_ratio") or state["_scores"]
+        jobs = [partial(_bump_sums, len(fitted.centres), np.count_nonzero(fitted.widths))]
+    return name, min(sum(timed(job, X)[0] for job in jobs) for _ in range(5))

@@ -1,6 +1,7 @@
 """The low-rank path: `python -m benchmarks.scale exact|switch|million|nystroem|wide`."""
 
 import argparse
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -53,9 +54,9 @@ def switch(options: argparse.Namespace) -> None:
 
 def _counting_products() -> list[float]:
     """Counts the operations that the low-rank algebra needs: a triangle or a symmetric matrix counts for half."""
-    operations, run_round = [0.0], batching.run_round
+    operations, compiled_round = [0.0], batching.compiled_round
 
-    def counted(program: Any, options: Any, mesh: Any, shared: Any, batch: Any, live: Any) -> Any:
+    def counted(program: Any, run_round: Any, shared: Any, batch: Any, live: Any) -> Any:
         if program.__name__ == "feature_moments" and shared[1] is not None:
             _, rows, lanes = batch[2].shape
             operations[0] += int(live.sum()) * rows * len(shared[1]) ** 2 * (1 + lanes)
@@ -63,9 +64,9 @@ def _counting_products() -> list[float]:
             operations[0] += np.isfinite(batch.strength).sum() * len(shared) ** 3 / 3
         elif program.__name__ == "low_rank_folds":
             operations[0] += int(live.sum()) * len(shared[1]) ** 2 * (len(shared[1]) / 3 + len(shared[3].y))
-        return run_round(program, options, mesh, shared, batch, live)
+        return run_round(shared, batch, live)
 
-    batching.run_round = counted
+    batching.compiled_round = lambda *key: partial(counted, key[0], compiled_round(*key))
     return operations
 
 

@@ -13,7 +13,6 @@ import psutil
 import jitl
 from benchmarks import peers
 from benchmarks.common import fit, make_data, print_header, print_row, start, timed
-from jitl.search import batching
 
 _FIRST_FIT = "import jitl; from benchmarks.common import *; fit(jitl.DITL(), make_data(200, 30))"
 
@@ -30,17 +29,12 @@ def first_fit() -> None:
 
 
 def compilations() -> None:
-    counts, run_round, rng, running = Counter[str](), batching.run_round, np.random.default_rng(0), [""]
-
-    def named(program: Any, *arguments: Any) -> Any:
-        running[0] = program.__name__
-        return run_round(program, *arguments)
+    counts, rng = Counter[str](), np.random.default_rng(0)
 
     def count(event: str, seconds: float, fun_name: str = "", **_: Any) -> None:
         if event.endswith("backend_compile_duration"):
-            counts[running[0] if "run_round" in fun_name else fun_name] += 1
+            counts[fun_name] += 1
 
-    batching.run_round = named
     jax.monitoring.register_event_duration_secs_listener(count)
     print_header("50 fits and predictions", "compilations", "the most of one program", "that program")
     for name in ("DITL", "KLIEP"):

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+import psutil
 from scipy.linalg import solve
 
 import jitl
@@ -41,7 +42,8 @@ _LABELLED = {
     "MechanismTransfer": lambda *_: ("none", np.nan),
 }
 _UNLABELLED = {
-    **dict.fromkeys(("KLIEP", "KMM", "ULSIF", "RuLSIF"), peers.by_adapt),
+    **dict.fromkeys(("KLIEP", "ULSIF", "RuLSIF"), peers.by_adapt),
+    "KMM": peers.kmm,
     "LSIF": peers.lsif,
     "ClassifierRatio": peers.classifier_ratio,
     "ImportanceWeighted": peers.importance_weighted,
@@ -54,6 +56,7 @@ _EXACT_ONLY, _MOST_EXACT = (
     5000,
 )
 _QUICK_SECONDS, _NEW_ROWS = 25, 5000
+_SCRIPT = "import pandas, sklearn.ensemble; pandas.read_csv('source.csv')"
 
 
 def data_of(name: str, rows: int) -> TransferSplit:
@@ -90,23 +93,11 @@ def _fit_and_predict(name: str, rows: int) -> tuple[list[float], list[float] | N
     return fit, _twice(partial(model.predict, np.resize(data.X_test, (_NEW_ROWS, 11))))[0] if predicts else None, model
 
 
-def _prediction_peer(model: Any, X: np.ndarray) -> tuple[str, float]:
-    """For models that are sums of Gaussian bumps."""
-    state = vars(getattr(model, "estimator_", model))
-    for name in ("_predictor", "_rounds"):
-        if name in state:
-            return peers.predictions(state[name].duals.any(axis=0).sum(), np.count_nonzero(state[name].sigmas), X)
-    for name in ("_ratio", "_scores"):
-        if name in state:
-            return peers.predictions(len(state[name].centres), np.count_nonzero(state[name].widths), X)
-    return "none", np.nan
-
-
 def estimator_rows(name: str, rows: int) -> list[list]:
     (fit, predict, model), data = in_new_process(_fit_and_predict, name, rows, repeats=0).result, data_of(name, rows)
     found = [[name, *fit, *(_LABELLED | _UNLABELLED)[name](model, data)]]
     X = np.resize(data.X_test, (_NEW_ROWS, 11))
-    return found + ([[f"{name}.predict", *predict, *_prediction_peer(model, X)]] if predict else [])
+    return found + ([[f"{name}.predict", *predict, *peers.predictions(model, data, X)]] if predict else [])
 
 
 def _permutations(X: np.ndarray, X_target: np.ndarray) -> np.ndarray:
@@ -150,17 +141,45 @@ def function_rows(name: str, rows: int) -> list[list]:
     return [[name, *in_new_process(_call, name, rows, repeats=0).result, peer, _twice(work)[0][1]]]
 
 
+def _process(folder: str, *arguments: str) -> tuple[float, float]:
+    """The seconds and the peak GiB of a new Python process, with JAX's compilation cache on."""
+    cache = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    begun, peak = time.perf_counter(), 0
+    with psutil.Popen(
+        [sys.executable, *arguments], cwd=folder, env=os.environ | cache, stdout=subprocess.DEVNULL
+    ) as child:
+        while child.poll() is None:
+            peak = max(peak, child.memory_info().rss)
+            time.sleep(0.02)
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, arguments)
+    return time.perf_counter() - begun, peak / 2**30
+
+
 def command_rows(rows: int) -> list[list]:
-    """Whole processes. "Compiled" is a second run with JAX's compilation cache on."""
-    data, found = data_of("", rows), []
-    with tempfile.TemporaryDirectory() as folder:
-        for name, X, y in zip(("source", "target", "new"), data[::2], data[1::2], strict=True):
-            pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(f"{folder}/{name}.csv", index=False)
-        cache = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-        for line in ("fit source.csv target.csv --label y --out m.npz", "predict m.npz new.csv --out out.csv"):
-            command = [sys.executable, "-m", "jitl", *line.split()]
-            run = partial(subprocess.run, command, cwd=folder, env=os.environ | cache, check=True, capture_output=True)
-            found.append([f"jitl {line.split()[0]}", timed(run)[0], timed(run)[0], np.nan, "none", np.nan])
+    """Whole processes. "Compiled" is a second run. A peer is a script's start, plus the estimator's peer."""
+    found, tables = [], "source.csv target.csv --label y"
+    commands = {
+        "TransferRegressor": [f"fit {tables} --out m.npz", "predict m.npz new.csv --out out.csv"],
+        "KLIEP": [f"sweep {tables} --method KLIEP --save m.npz --out out.csv"],
+        "ClassifierRatio": [f"weights {tables} --method ClassifierRatio --out out.csv"],
+    }
+    for method, lines in commands.items():
+        with tempfile.TemporaryDirectory() as folder:
+            data = data_of(method, rows)
+            for name, X, y in zip(("source", "target", "new"), data[::2], data[1::2], strict=True):
+                pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(f"{folder}/{name}.csv", index=False)
+            script = min(_process(folder, "-c", _SCRIPT)[0] for _ in range(2))
+            model = _fitted(method, data)
+            for words in map(str.split, lines):
+                (first, peak), (again, _) = (_process(folder, "-m", "jitl", *words) for _ in range(2))
+                time_peer = (
+                    partial(peers.predictions, X=data.X_test)
+                    if words[0] == "predict"
+                    else (_LABELLED | _UNLABELLED)[method]
+                )
+                peer, seconds = time_peer(model, data)
+                found.append([f"jitl {words[0]}", first, again, peak, peer, script + seconds])
     return found
 
 
@@ -177,7 +196,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     os.environ["PYTHONWARNINGS"], journal = "ignore", Journal(options.out / "wide")
     print_header("work", "N", "first call, s", "compiled, s", "peak GiB", "peer", "peer, s", "ratio")
-    Parallel(-1)(delayed(peers.predictions)(1, 1, np.ones((1, 1))) for _ in range(64))
+    peers.start_workers()
     for name in options.only:
         for rows in (rows for rows in options.rows if name not in _EXACT_ONLY or rows <= _MOST_EXACT):
             for work, first, compiled, peak, peer, seconds in journal(f"{name}-{rows}", partial(cases[name], rows)):
