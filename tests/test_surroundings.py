@@ -1,10 +1,12 @@
 """jitl works under the caller's own threads, mesh and routing, and leaves them as they were."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import jax
 import numpy as np
+import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
@@ -70,3 +72,20 @@ def test_a_grids_own_objects_are_left_alone(data):
     step = Ridge()
     jitl.ImportanceWeighted(make_pipeline(Ridge()), param_grid={"ridge": [step], "ridge__alpha": [7, 9]}).fit(*data[:2])
     assert step.alpha == 1
+
+
+def test_jobs_that_have_not_begun_are_dropped_at_ctrl_c():
+    begun, done = Event(), []
+
+    def interrupted():
+        begun.wait()
+        raise KeyboardInterrupt
+
+    def slow():
+        begun.set()
+        time.sleep(0.5)
+        done.append("slow")
+
+    with pytest.raises(KeyboardInterrupt):
+        together(2, interrupted, slow, lambda: done.append("queued"))
+    assert done == ["slow"]
