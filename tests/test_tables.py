@@ -110,11 +110,9 @@ def test_what_is_ambiguous_is_named(text, message, tmp_path):
         stacked_features(sheets, chosen_features(sheets, Choices(features=["a"])))
 
 
-def test_what_only_looks_like_a_note_or_an_id_is_kept(tmp_path):
-    firms = "firm,a,y\nShell,1,2\nEni,3,5\n"
-    assert len(sheet_of(firms + "Total Energies,7,1\n", tmp_path).cells) == 3
-    with pytest.warns(UserWarning, match="notes or totals"):
-        assert len(sheet_of(firms + "Total for 2020,4,7\n", tmp_path).cells) == 2
+def test_what_only_looks_like_a_fault_or_an_id_is_kept(tmp_path):
+    with pytest.warns(UserWarning, match="may be several rows"):
+        assert len(sheet_of('x,y,at\n1,2,a\n3,4,"12 High St\nSpringfield, IL, USA"\n', tmp_path).cells) == 2
     assert len(sheet_of('a,s,y\n1,"one, two,\nthree",2\n', tmp_path).cells) == 1
     sheets = [sheet_of(pd.DataFrame({"temp": range(start, 81)}).to_csv(index=False), tmp_path) for start in (20, 70)]
     assert chosen_features(sheets, Choices()) == {"temp": False}

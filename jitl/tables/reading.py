@@ -12,7 +12,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
@@ -84,20 +83,23 @@ def _header_of(rows: list[Row], keys: set[str]) -> tuple[tuple[float, ...], int]
     return (matches[position], (width > 1) * agreeing / len(filled)), position
 
 
-def _holds_rows(cells: list[str], separator: str) -> bool:
-    """Whether the lines of a record are whole rows, as they are when two stray quotation marks pair up."""
-    lines = separator.join(cells).splitlines()
-    return len(cells) > 1 and len(lines) > 1 and all(text.count(separator) >= len(cells) - 1 for text in lines if text)
+def _check_quotes(cells: list[str], separator: str, line: int) -> None:
+    """Two stray quotation marks pair up, and make one record of several rows."""
+    rows = [text.split(separator) for text in separator.join(cells).splitlines() if text]
+    if len(cells) < 2 or len(rows) < 2 or min(map(len, rows)) < len(cells):
+        return
+    numbers = {tuple(bool(_NUMBER.fullmatch(cell)) for cell in row) for row in rows}
+    if len(numbers) == 1 and any(*numbers):
+        raise ValueError(f"line {line} opens a quotation mark that takes in the rows below. Close it, or remove it.")
+    warnings.warn(f"A quoted cell that begins at line {line} runs over what may be several rows.", stacklevel=2)
 
 
 def _records(lines: Iterable[str], separator: str, skipped: int = 0, strict: bool = False) -> Iterator[Row]:
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), skipped + 1
     try:
         for cells in reader:
-            if strict and skipped + reader.line_num > line and _holds_rows(cells, separator):
-                raise ValueError(
-                    f"line {line} opens a quotation mark that takes in the rows below. Close it, or remove it."
-                )
+            if strict and skipped + reader.line_num > line:
+                _check_quotes(cells, separator, line)
             yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -191,12 +193,6 @@ def _data_rows(name: str, header: list[str], rows: Iterator[Row]) -> Iterator[Ro
     _warn_of_notes(name, pd.Series(notes))
 
 
-def _sums_up(table: pd.DataFrame, line: int) -> bool:
-    numbers = table.loc[:line].apply(pd.to_numeric, errors="coerce").astype(float).dropna(axis=1, how="all")
-    sums = np.isclose(numbers.iloc[-1], numbers.iloc[:-1].agg(["sum", "mean"]), rtol=2e-3, atol=0)
-    return bool(sums.any() or (as_text(table.loc[line]) == "").any())
-
-
 def _without_notes(name: str, table: pd.DataFrame) -> pd.DataFrame:
     """Leaves out rows that hold only a remark, and the totals at the end."""
     if table.empty or table.shape[1] < 2 or pd.api.types.is_numeric_dtype(table.iloc[:, 0]):
@@ -209,9 +205,6 @@ def _without_notes(name: str, table: pd.DataFrame) -> pd.DataFrame:
     # Among categories, "Average" is one more.
     is_category = is_word.mean() >= 0.5 and first.nunique() < max(8, len(first) / 2)
     totals = first.str.match(_TOTAL if is_category else f"{_TOTAL}|{_STATISTIC}") & ~first.duplicated(keep=False)
-    # "Total Energies" may be a name, unless its row has blanks or holds a column's sum or mean.
-    for line in first.index[totals & ~first.str.fullmatch(f"(?:{_TOTAL}|{_STATISTIC})\\W*")][-_HEADER_WITHIN:]:
-        totals.loc[line] = is_word.mean() < 0.5 or _sums_up(table, line)
     notes = remarks | (remarks | totals).astype(bool)[::-1].cummin()[::-1]
     _warn_of_notes(name, table.iloc[:, 0][notes])
     return table[~notes]
