@@ -7,6 +7,7 @@ from sklearn.model_selection import KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import jitl
+from jitl.estimators.shift.inputs import parse_shift
 from jitl.estimators.splits import copies, target_splits
 from jitl.search.task import Domain
 from tests.reference import fit, kernel, make_data, split_scores, with_target_rows
@@ -26,7 +27,24 @@ def test_coarse_data_and_repeated_measurements_are_no_copies():
     rng = np.random.default_rng(0)
     assert copies(rng.integers(0, 3, (200, 2)), rng.integers(0, 2, 200)) is None
     assert copies(rng.poisson(5, (200, 1))) is None
+    assert copies(rng.integers(0, 2, (125, 8))) is None
     assert copies(np.tile(rng.normal(size=(20, 2)), (3, 1)), rng.normal(size=60)) is None
+
+
+@pytest.mark.parametrize("rows", [20, 125])
+def test_a_point_mass_is_spread_over_the_folds(rows):
+    X = np.random.default_rng(0).exponential(size=(rows, 2)) * (np.arange(rows) % 2)[:, None]
+    assert copies(X) is None
+    assert_array_equal(copies(np.r_[X, X[1:2]]), [*range(rows), 1])
+
+
+def test_copies_leave_the_folds_stratified():
+    X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) >= 290
+    X[1] = X[0]
+    model = jitl.ImportanceWeighted(DecisionTreeClassifier())
+    for _, test in model._splits(parse_shift(X, X + 0.1, None), y, None, 0):
+        assert y[test].sum() == 2
+        assert (0 in test) == (1 in test)
 
 
 def test_random_labels_cannot_be_predicted_from_their_copies():

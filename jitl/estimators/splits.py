@@ -1,6 +1,7 @@
 """Turns `cv` into (train, test) splits of the labelled target rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,8 @@ from jitl.estimators.inputs import blaming
 from jitl.search.task import Domain, Split
 
 _FEWEST_DISTINCT = 5
+# Times the median count: a row is no copy past the first if it is a tenth of all rows, or past the second.
+_COMMON = np.array([3, 8])
 
 
 def target_splits(
@@ -32,18 +35,29 @@ def trainable(splits: list[Split]) -> list[Split]:
 
 
 def copies(X: np.ndarray, y: np.ndarray | None = None) -> np.ndarray | None:
-    """Numbers the distinct rows in order, if some are repeated: in another fold, a copy would leak its label.
+    """Numbers the rows in order, copies alike, if there are any: in another fold, a copy would leak its label.
 
-    Coarse data repeat by nature, and give None. Their columns hold few values, even among the distinct rows.
+    Some rows repeat by nature, and are no copies: those of coarse data, whose columns hold few values even among the
+    distinct rows, and one that is far commoner than the rest, such as all zeros.
     """
     if len(np.unique(X[:, 0])) == len(X):
         return None
-    rows = np.ascontiguousarray(X if y is None else np.c_[X, np.unique(y, return_inverse=True)[1]], float)
-    _, first, which = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-    if not _FEWEST_DISTINCT <= len(first) < len(rows):
-        return None
+    labels = np.zeros(len(X)) if y is None else np.unique(y, return_inverse=True)[1]
+    rows = np.ascontiguousarray(np.c_[X, labels], float)
+    _, first, which, counts = np.unique_all(rows.view(f"V{rows[0].nbytes}").ravel())
     fine_columns = sum(len(np.unique(column)) > len(first) / 2 for column in rows[first].T)
-    return first.argsort().argsort()[which] if fine_columns > 1 or len(first) >= len(rows) / 3 else None
+    if len(first) < _FEWEST_DISTINCT or not (fine_columns > 1 or (labels.any() and len(first) >= len(rows) / 3)):
+        return None
+    natural = counts > np.clip(len(rows) / 10, *_COMMON * np.median(counts))
+    units = np.unique(np.where(natural[which], np.arange(len(rows)), first[which]), return_inverse=True)[1]
+    return units if units.max() + 1 < len(rows) else None
+
+
+def by_copies(split: Callable[[np.ndarray], Iterable[Split]], units: np.ndarray | None, count: int) -> list[Split]:
+    """Folds of `count` rows, from those that `split` makes of the first row of each of their `copies`."""
+    units = np.arange(count) if units is None else units
+    folds = split(np.unique(units, return_index=True)[1])
+    return [(np.flatnonzero(np.isin(units, train)), np.flatnonzero(np.isin(units, test))) for train, test in folds]
 
 
 def _pairs(cv: Any, target: Domain, groups: np.ndarray | None, seed: int | None, mind_copies: bool) -> Iterable:
@@ -55,10 +69,9 @@ def _pairs(cv: Any, target: Domain, groups: np.ndarray | None, seed: int | None,
             return [(np.arange(0), np.arange(1))]
         if groups is not None:
             return GroupKFold(min(int(cv), max(2, len(np.unique(groups))))).split(X, y, groups)
-        repeated = copies(X, y) if mind_copies else None
-        units = np.arange(len(y)) if repeated is None else repeated
-        folds = KFold(min(int(cv), units.max() + 1), shuffle=seed is not None, random_state=seed)
-        return ((np.isin(units, train), np.isin(units, test)) for train, test in folds.split(np.unique(units)))
+        folds = partial(KFold, shuffle=seed is not None, random_state=seed)
+        units = copies(X, y) if mind_copies else None
+        return by_copies(lambda rows: folds(min(int(cv), len(rows))).split(rows), units, len(y))
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(f"expected a fold count, a splitter or a list of (train, test) pairs, got {cv!r}.")
     return cv.split(X, y, groups) if hasattr(cv, "split") else cv

@@ -23,7 +23,7 @@ from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
 from jitl.estimators.shift.ratios import ULSIF, ClassifierRatio, RuLSIF
 from jitl.estimators.shift.validation import RowLoss, check_loss
 from jitl.estimators.shift.wrapped import Validation
-from jitl.estimators.splits import copies, target_splits
+from jitl.estimators.splits import by_copies, copies, target_splits
 from jitl.estimators.wrapper import Wrapper
 from jitl.search.scores import Scores
 from jitl.search.task import Domain, Split
@@ -195,8 +195,9 @@ class ImportanceWeighted(Wrapper):
         cv, groups = self.cv, checked_groups(groups, "X", samples.n_rows)
         if groups is not None:
             groups = groups[samples.source_rows]
-        elif isinstance(cv, Integral) and is_classifier(self._model()) and copies(samples.X_source, y) is None:
-            cv = _stratified(y, checked_count("cv", cv, 2), seed)
+        elif isinstance(cv, Integral) and is_classifier(self._model()):
+            count = checked_count("cv", cv, 2)
+            cv = by_copies(lambda rows: _stratified(y[rows], count, seed), copies(samples.X_source, y), len(y))
         splits = target_splits(cv, Domain(samples.X_source, y, np.ones(len(y))), groups, seed)
         if not is_classifier(self._model()):
             return splits
