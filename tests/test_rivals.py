@@ -129,6 +129,7 @@ def test_bad_parameters_are_named(data, model, message):
 
 def test_boosting_takes_a_pipeline(data):
     bare, piped = (
-        fit(TwoStageTrAdaBoost(model, n_stages=2, n_estimators=2), data) for model in (Ridge(), make_pipeline(Ridge()))
+        fit(TwoStageTrAdaBoost(model, n_stages=2, n_estimators=2), data)
+        for model in (Ridge(), make_pipeline(make_pipeline(Ridge())))
     )
     assert_allclose(piped.predict(data.X_test), bare.predict(data.X_test))

@@ -16,6 +16,10 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
     return clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
 
 
+def last_step(model: Any) -> Any:
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
 def weight_argument(model: Any) -> str:
     """The keyword of `fit` by which weights reach the model, or the last step of a pipeline."""
     if isinstance(model, Pipeline):

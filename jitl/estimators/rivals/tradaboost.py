@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import RegressorMixin, is_regressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from jitl.core import Status, regress_on_source, ridge_dual
@@ -19,7 +18,7 @@ from jitl.estimators.base import WeightingEstimator
 from jitl.estimators.checks import checked_count, checked_dtype
 from jitl.estimators.grids import complete_grid
 from jitl.estimators.inputs import Samples, parse
-from jitl.estimators.outside import fit_weighted, seeded_clone
+from jitl.estimators.outside import fit_weighted, last_step, seeded_clone
 from jitl.estimators.predictor import Predictor, in_blocks
 from jitl.estimators.rivals.boosting import Fit, Learnt, Stage, stages, weighted_median
 from jitl.estimators.scaling import Scaling
@@ -144,7 +143,7 @@ class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
         return scaling.original_labels(weighted_median(each, self._votes) + centre)
 
     def _fit_outside(self, samples: Samples, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:
-        last = self.estimator[-1] if isinstance(self.estimator, Pipeline) else self.estimator
+        last = last_step(self.estimator)
         if not (has_fit_parameter(last, "sample_weight") and is_regressor(last)):
             raise TypeError(f"estimator must be a regressor whose fit takes sample_weight, got {self.estimator!r}.")
         X, y = np.r_[samples.source.X, samples.target.X], np.r_[samples.source.y, samples.target.y]
