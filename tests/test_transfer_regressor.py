@@ -11,6 +11,7 @@ from sklearn.model_selection import LeaveOneOut, RepeatedKFold, TimeSeriesSplit
 
 from jitl import TransferRegressor, TransferReport, WeightedKernelRidge
 from jitl.estimators.transfer import fitting
+from jitl.estimators.transfer.data import read
 from jitl.estimators.transfer.strays import FEATURE_REACH, Fences
 from tests.reference import fit, make_data, with_target_rows
 
@@ -226,7 +227,7 @@ def test_a_stray_value_is_set_aside(model, data, field):
         mended = fit(TransferRegressor(), data._replace(**{field: values}))
     assert error(mended, data) < 1.5 * error(model, data)
     assert mended.weights_.shape == (60,)
-    with pytest.warns(UserWarning, match="replaced by the median"):
+    with pytest.warns(UserWarning, match="treated as gaps"):
         assert abs(mended.predict([[0, -9999, 0]])[0]) < 1
 
 
@@ -236,6 +237,27 @@ def test_a_frequent_marker_is_found():
     assert_array_equal(Fences.of([X], FEATURE_REACH).strays(X), X == -9999)
     prices = np.repeat([499.0, 999, 1499, 9999], [30, 30, 30, 1])[:, None]
     assert not Fences.of([prices], FEATURE_REACH).strays(prices).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*treated as gaps")
+def test_a_marker_that_means_something_is_still_seen():
+    rng = np.random.default_rng(0)
+    never = rng.random(175) < 0.6
+    X = pd.DataFrame({"kind": rng.choice([*"ab"], 175), "days": np.where(never, 999, rng.integers(0, 15, 175))})
+    y = 5 * never + rng.normal(0, 0.1, 175)
+    model = TransferRegressor().fit(X[:60], y[:60], X_target=X[60:75], y_target=y[60:75])
+    assert_allclose(model.predict(X[75:]), 5 * never[75:], atol=0.5)
+
+
+def test_rare_events_in_both_domains_are_kept(data):
+    y_source, y_target = data.y_source.copy(), data.y_target.copy()
+    y_source[:3], y_target[0] = [300, 400, -9999], 350
+    y_target = np.r_[y_target, data.y_test[:25], 450]
+    X_target = np.r_[data.X_target, data.X_test[:26]]
+    with pytest.warns(UserWarning, match="They are used"), pytest.warns(UserWarning, match="1 value.*left out"):
+        found = read(data.X_source, y_source, X_target, y_target, None, None, 5)
+    assert_array_equal(found.target.y, y_target)
+    assert_array_equal(found.kept, y_source != -9999)
 
 
 def test_a_long_tail_is_not_stray(recwarn):

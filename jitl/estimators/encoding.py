@@ -1,6 +1,7 @@
 """Turns tables with categories and gaps into finite numbers."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +56,11 @@ class Encoding(NamedTuple):
     levels: dict[int, list]  # by position; rarer and unseen levels have no column, and None stands for a gap
 
     @classmethod
-    def of(cls, tables: dict[str, Any]) -> tuple["Encoding", list[np.ndarray]]:
-        """From tables with the same columns, by their argument's name. Also returns their `numbers`."""
+    def of(cls, tables: dict[str, Any], marked: Collection[int] = ()) -> tuple["Encoding", list[np.ndarray]]:
+        """From tables with the same columns, by their argument's name. Also returns their `numbers`.
+
+        The `marked` positions get a marker, with or without gaps.
+        """
         levels: dict[int, list] = {}
         for argument, X in tables.items():
             with inputs.blaming(argument):
@@ -80,8 +84,18 @@ class Encoding(NamedTuple):
             column = np.concatenate([values[:, position] for values in numbers])
             known = column[~np.isnan(column)]
             medians[position] = np.median(known) if len(known) else 0
-            with_gaps += [position] if len(known) < len(column) else []
+            with_gaps += [position] if len(known) < len(column) or position in marked else []
         return cls(medians, np.array(with_gaps, int), levels), numbers
+
+    @property
+    def numeric(self) -> np.ndarray:
+        """The positions of the columns that come first once encoded."""
+        return np.delete(np.arange(len(self.medians)), list(self.levels))
+
+    def mark(self, rows: np.ndarray, gaps: np.ndarray) -> None:
+        """Set the markers, where there are any, of more `gaps` in some encoded rows."""
+        markers = rows[:, len(self.numeric) :][:, : len(self.with_gaps)]
+        markers[gaps[:, np.searchsorted(self.numeric, self.with_gaps)]] = 1
 
     def numbers(self, argument: str, X: Any) -> np.ndarray:
         return _numbers(argument, X, self.levels)
@@ -100,10 +114,12 @@ class Encoding(NamedTuple):
         return np.hstack(parts, dtype=np.float64)
 
 
-def encoded_domains(X: Any, X_target: Any) -> tuple[Encoding, np.ndarray, np.ndarray | None]:
+def encoded_domains(
+    X: Any, X_target: Any, marked: Collection[int] = ()
+) -> tuple[Encoding, np.ndarray, np.ndarray | None]:
     """The encoding of the tables given to `fit`, and each of them under it."""
     inputs.check_columns("X_target", inputs.column_names(X_target), "X (X_source)", inputs.column_names(X))
     tables = {"X": X} if X_target is None else {"X (X_source)": X, "X_target": X_target}
-    encoding, numbers = Encoding.of(tables)
+    encoding, numbers = Encoding.of(tables, marked)
     rows = [encoding(*pair) for pair in zip(tables.values(), numbers, strict=True)]
     return encoding, rows[0], None if X_target is None else rows[1]

@@ -118,7 +118,9 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Predict the target's label for each row of X."""
         check_is_fitted(self)
-        rows = self._fences.mended("X", self._encoding(X, self._checked_rows(X, self._encoding.numbers)))
+        rows = self._fences.mended(
+            "X", self._encoding(X, self._checked_rows(X, self._encoding.numbers)), self._encoding
+        )
         blocks = chunks_of(rows, _ROWS_AT_ONCE)
         return np.concatenate([np.sum([share * member(X) for share, member in self._blend], axis=0) for X in blocks])
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitl.estimators.encoding import Encoding
 from jitl.search.centres import sampled_rows
 
 _SAMPLE, _FEWEST_ROWS = 8192, 5
@@ -31,18 +32,24 @@ class Fences(NamedTuple):
     def strays(self, values: np.ndarray) -> np.ndarray:
         return (values < self.low) | (values > self.high)
 
-    def mended(self, argument: str, X: np.ndarray) -> np.ndarray:
-        """X with the median in place of each stray value, of which the user is told."""
+    def mended(self, argument: str, X: np.ndarray, encoding: Encoding) -> np.ndarray:
+        """Encoded rows with a gap in place of each stray value, of which the user is told."""
         strays = self.strays(X)
         if not strays.any():
             return X
-        warn_of_strays(argument, X[strays], "They are replaced by the median")
-        return np.where(strays, self.median, X)
+        warn_of_strays(argument, X[strays], "They are treated as gaps")
+        rows = np.where(strays, self.median, X)
+        encoding.mark(rows, strays)
+        return rows
+
+
+def is_marker(values: np.ndarray) -> np.ndarray:
+    return np.isin(values, _MARKERS)
 
 
 def _fences(values: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
     values = values[sampled_rows(len(values), _SAMPLE)]
-    marked = np.isin(values, _MARKERS)
+    marked = is_marker(values)
     marked &= (~marked).sum(axis=0) >= _FEWEST_ROWS
     values, counts = np.sort(np.where(marked, np.inf, values), axis=0), (~marked).sum(axis=0)
     trimmed = np.maximum(counts // 20, counts >= _FEWEST_ROWS)
