@@ -7,6 +7,7 @@ from scipy.stats import multivariate_normal
 from sklearn.kernel_ridge import KernelRidge
 
 from jitl import core
+from jitl.core.nystrom import lower_moments, symmetric
 from tests.reference import kernel
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -102,3 +103,10 @@ def test_evidence_is_the_restricted_likelihood():
         differences.append(found.deviance + 2 * multivariate_normal(cov=amplitude * covariance).logpdf(z))
         assert_allclose(found.degrees_of_freedom, np.trace(np.linalg.solve(block + noise, block)))
     assert_allclose(differences, differences[0])
+
+
+def test_strips_make_the_whole_gram_matrix():
+    # At this size, the oldest jax never finishes compiling a choice between the lower triangle and its transpose.
+    columns, weights = np.random.default_rng(0).normal(size=(898, 5)), np.arange(5.0)
+    found = jax.jit(symmetric)(lower_moments(columns, weights))
+    assert_allclose(found, (columns * weights) @ columns.T, atol=1e-12)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import chex
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jitl.core.elimination import eliminate
@@ -42,11 +42,13 @@ def lower_moments(columns: Array, weights: Array) -> list[Array]:
 
 
 def symmetric(strips: list[Array]) -> Array:
-    size = strips[-1].shape[1]
-    lower = jnp.vstack(
-        [lax.pad(strip, strip.dtype.type(0), ((0, 0, 0), (0, size - strip.shape[1], 0))) for strip in strips]
+    """By blocks: jax 0.9 can take hours to compile a choice between a matrix and its transpose."""
+    return jnp.vstack(
+        [
+            jnp.hstack([strip, *(below[:, start:stop].T for below in strips[index + 1 :])])
+            for index, (strip, (start, stop)) in enumerate(zip(strips, _panels(strips[-1].shape[1]), strict=True))
+        ]
     )
-    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
 @precise_jit("panels")
