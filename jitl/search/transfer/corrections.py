@@ -1,6 +1,6 @@
 """Small Gaussian processes on the target's rows: alone, or as a correction to a source model's predictions."""
 
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import jax
@@ -51,15 +51,15 @@ class Anchor(NamedTuple):
         unit = jnp.where(variance > 1e-9 * (1 + size), variance, jnp.inf) ** -0.5
         return (values - mean) * unit, (at_rows - mean) * unit
 
-    def kernels(self, rows: Array) -> Array:
-        """The kernels (C, n, M) between some rows and the target's."""
+    def kernels(self, rows: Array) -> list[Array]:
+        """The C kernels (n, M) between some rows and the target's."""
         (X, guess), (X_target, guess_target) = ((values[:, :-1], values[:, -1:]) for values in (rows, self.rows))
         new, old = self.scaled(X, X_target)
         distances = squared_distances(new, old)
         shared = [new @ old.T, jnp.exp(-jnp.sqrt(distances) / 2)]
         if self.source is None:
             widths = [jnp.exp(-distances / (2 * width**2)) for width in (0.4, 1, 3)]
-            return jnp.stack([*shared, *widths, jnp.exp(-jnp.sqrt(distances) / 0.7), *self._additive(X, X_target)])
+            return [*shared, *widths, jnp.exp(-jnp.sqrt(distances) / 0.7), *self._additive(X, X_target)]
         basis, explained, bands = self.source
         relevance = jnp.exp(basis.covariance.kernel.relevance) * basis.covariance.scale
         as_source = squared_distances(*self.scaled(X * relevance, X_target * relevance))
@@ -69,14 +69,16 @@ class Anchor(NamedTuple):
         unexplained = basis.covariance(X, X_target) - fits[:, : len(X_target)]
         # A label that is any smooth function of the source's has a mean that is linear in these.
         new, old = self.scaled(fits[:, len(X_target) :], self.bands)
-        return jnp.stack([*shared, jnp.exp(-as_source / 2), unexplained, new @ old.T, *on_guess])
+        return [*shared, jnp.exp(-as_source / 2), unexplained, new @ old.T, *on_guess]
 
-    def _additive(self, X: Array, X_target: Array) -> Array:
-        def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
-            new, old = self.scaled(columns[0][:, None], columns[1][:, None])
-            return total + jnp.stack([jnp.exp(-jnp.abs(new - old.T) / 3), jnp.exp(-((new - old.T) ** 2) / 8)]), None
+    def _additive(self, X: Array, X_target: Array) -> tuple[Array, Array]:
+        def add(totals: tuple[Array, Array], columns: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+            apart = columns[0][:, None] - columns[1]
+            return (totals[0] + jnp.exp(jnp.abs(apart) / -3), totals[1] + jnp.exp(apart**2 / -8)), None
 
-        return lax.scan(add, jnp.zeros((2, len(X), len(X_target)), X.dtype), (X.T, X_target.T))[0]
+        new, old = jax.vmap(self.scaled, 1)(X[:, :, None], X_target[:, :, None])
+        blank = jnp.zeros((len(X), len(X_target)), X.dtype)
+        return lax.scan(add, (blank, blank), (new[:, :, 0], old[:, :, 0]))[0]
 
 
 class Correction(NamedTuple):
@@ -87,15 +89,18 @@ class Correction(NamedTuple):
 
 @bulk_jit()
 def corrected(rows: Array, correction: Correction) -> Array:
-    kernels = correction.anchor.kernels(rows)
-    return (kernels * correction.coefficients[:, None]).sum(axis=(0, 2)) + correction.offset
+    terms = map(jnp.multiply, correction.anchor.kernels(rows), correction.coefficients)
+    return reduce(jnp.add, terms).sum(axis=1) + correction.offset
 
 
 @program_jit()
 def _unit_kernels(anchor: Anchor) -> tuple[Array, Array, Array, Array | None]:
     """The kernels among the target rows, each scaled to vary by 1 there; those scales; the guess; the bands."""
     bands = None if anchor.source is None else anchor.source.basis(anchor.rows[:, :-1]) @ anchor.source.bands
-    kernels, shares = anchor._replace(bands=bands).kernels(anchor.rows), anchor.present / anchor.present.sum()
+    kernels, shares = (
+        jnp.stack(anchor._replace(bands=bands).kernels(anchor.rows)),
+        anchor.present / anchor.present.sum(),
+    )
     kernels = (kernels + kernels.swapaxes(1, 2)) / 2
     sizes = (jnp.diagonal(kernels, axis1=1, axis2=2) * shares).sum(axis=1)
     variances = sizes - (kernels * shares * shares[:, None]).sum(axis=(1, 2))
