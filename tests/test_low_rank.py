@@ -14,7 +14,19 @@ from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
 
 import jitl
-from jitl import DITL, KLIEP, KLITL, KMM, LSIF, ULSIF, ClassifierRatio, RuLSIF, TransferRegressor, WeightedKernelRidge
+from jitl import (
+    DITL,
+    KLIEP,
+    KLITL,
+    KMM,
+    LSIF,
+    ULSIF,
+    ClassifierRatio,
+    OneStepRegressor,
+    RuLSIF,
+    TransferRegressor,
+    WeightedKernelRidge,
+)
 from jitl.estimators.shift import kmm
 from jitl.search import centres, sampling
 from jitl.search.task import Domain
@@ -150,6 +162,17 @@ def test_streamed_ratios_equal_those_of_all_rows_at_once(monkeypatch, model):
     streamed = model.fit(data.X_source, X_target=data.X_target)
     assert (whole.path_, streamed.path_) == ("exact", "low-rank")
     assert_allclose(streamed.weights_, whole.weights_, atol=1e-5)
+
+
+def test_one_step_tunes_on_a_sample_and_fits_every_row(monkeypatch):
+    data, model = make_data(n_source=300, n_target=100), OneStepRegressor(sigma=[1, 3], eta=3, n_centers=12)
+    whole = clone(model).fit(*data[:2], X_target=data.X_target).cv_results_["mean_test_score"]
+    monkeypatch.setattr(centres, "_FEWEST_SAMPLED", 128)
+    tuned = clone(model).set_params(average=False).fit(*data[:2], X_target=data.X_target)
+    assert not np.allclose(tuned.cv_results_["mean_test_score"], whole)
+    monkeypatch.undo()
+    fixed = model.set_params(**tuned.best_params_).fit(*data[:2], X_target=data.X_target)
+    assert_allclose(tuned.predict(data.X_test), fixed.predict(data.X_test), atol=1e-9)
 
 
 @pytest.mark.parametrize("limits", [{}, {"bound": 1.5, "slack": 0.0}], ids=["free", "bounded"])

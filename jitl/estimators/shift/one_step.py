@@ -18,9 +18,10 @@ from jitl.estimators.shift.base import Expansion, ShiftEstimator, checked_weight
 from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
 from jitl.estimators.shift.overlap import check_overlap
 from jitl.search.hardware import computing_in
+from jitl.search.shift.evaluator import ShiftEvaluator
 from jitl.search.shift.one_step import OneStepMethod
 from jitl.search.shift.programs import Method
-from jitl.search.shift.tuning import ShiftModel
+from jitl.search.shift.tuning import ShiftModel, tune_on_sample
 
 
 class _OneStep(ShiftEstimator):
@@ -85,6 +86,9 @@ class _OneStep(ShiftEstimator):
 
     def _constants(self) -> dict[str, float]:
         return {"rounds": checked_count("rounds", self.rounds, 1)}
+
+    def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
+        return tune_on_sample(evaluator, average)
 
     def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
         X_source, _ = plan.data["source data"]

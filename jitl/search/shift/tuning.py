@@ -1,5 +1,6 @@
 """From a covariate-shift method's scores to its fitted coefficients."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,12 @@ class ShiftModel(NamedTuple):
 
 
 def _on_all_rows(evaluator: ShiftEvaluator, model: ShiftModel) -> ShiftModel:
-    """A member that fails here is marked and left out."""
     coefficients, status = evaluator.refit(model.settings, model.coefficients)
+    return _without_failures(model._replace(coefficients=coefficients), status)
+
+
+def _without_failures(model: ShiftModel, status: np.ndarray) -> ShiftModel:
+    """A member that failed is marked and left out."""
     kept = status == Status.CONVERGED
     if not model.shares[kept].any():
         raise no_usable_setting(status)
@@ -34,7 +39,7 @@ def _on_all_rows(evaluator: ShiftEvaluator, model: ShiftModel) -> ShiftModel:
     return model._replace(
         settings=model.settings[kept],
         shares=model.shares[kept] / model.shares[kept].sum(),
-        coefficients={name: values[kept] for name, values in coefficients.items()},
+        coefficients={name: values[kept] for name, values in model.coefficients.items()},
     )
 
 
@@ -42,9 +47,8 @@ def fit_settings(
     evaluator: ShiftEvaluator, settings: Settings, shares: np.ndarray, scores: Scores | None
 ) -> ShiftModel:
     fitted, outcome = evaluator.evaluate(settings, scoring=False)
-    if fitted.status.any():
-        raise no_usable_setting(fitted.status)
-    return _on_all_rows(evaluator, ShiftModel(settings, shares, outcome.coefficients, scores))
+    model = ShiftModel(settings, shares, outcome.coefficients, scores)
+    return _on_all_rows(evaluator, _without_failures(model, fitted.status))
 
 
 def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
@@ -73,3 +77,13 @@ def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
     return _on_all_rows(
         evaluator, ShiftModel(settings[usable[members]], votes[members].astype(float), coefficients, scores, average)
     )
+
+
+def tune_on_sample(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
+    """`tune` for a method that does not stream. Of many rows, it holds all for the final members alone."""
+    study, sample = evaluator.study, replace(evaluator.study, streams=True).sample
+    is_all = (len(sample.X_source), len(sample.X_target)) == (len(study.X_source), len(study.X_target))
+    if is_all or len(evaluator.expand()) == 1:
+        return tune(evaluator, average)
+    found = tune(sample.evaluator(evaluator.hardware), average)
+    return fit_settings(evaluator, found.settings, found.shares, found.scores)._replace(averaged=found.averaged)
