@@ -1,11 +1,13 @@
 """Statistics under covariate shift: an information criterion, and a test of whether there is a shift at all."""
 
-from itertools import pairwise
+from collections.abc import Callable
+from math import gcd
 from typing import Any
 
 import chex
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jitl.core.precision import epsilon, precise_jit
 
@@ -35,15 +37,28 @@ def information_criterion(features: Array, y: Array, ratios: Array, weights: Arr
 def squared_mmd(K: Array, in_target: Array, present: Array | bool = True) -> Array:
     """The squared maximum mean discrepancy of each split (splits, n) of the `present` rows into two samples."""
     chex.assert_shape(K, (in_target.shape[1], in_target.shape[1]))
-    target, source = ((mask & present).astype(K.dtype) for mask in (in_target, ~in_target))
-    contrasts = target / target.sum(axis=1, keepdims=True) - source / source.sum(axis=1, keepdims=True)
-    # Strips of the upper triangle spare almost half of the product.
-    strips = min(8, max(1, len(K) // 256))
-    total = jnp.zeros_like(contrasts[:, 0])
-    for start, stop in pairwise(len(K) * strip // strips for strip in range(strips + 1)):
-        counted = jnp.where(jnp.arange(stop) < start, 2, 1)[:, None] * K[:stop, start:stop]
-        total += (contrasts[:, :stop] @ counted * contrasts[:, start:stop]).sum(axis=1)
-    return total
+    contrasts = _contrasts(in_target, present, K.dtype)
+    return (contrasts @ K * contrasts).sum(axis=1)
+
+
+def squared_mmd_of_rows(kernel: Callable[[Array, Array], Array], X: Array, in_target: Array, present: Array) -> Array:
+    """`squared_mmd` from blocks of one triangle of K, which stay in the cache."""
+    size = gcd(len(X), 128)
+    rows = X.reshape(-1, size, X.shape[1])
+    contrasts = _contrasts(in_target, present, X.dtype).reshape(len(in_target), -1, size).swapaxes(0, 1)
+
+    def add_strip(i: Array, total: Array) -> Array:
+        def add_block(j: Array, strip: Array) -> Array:
+            return strip + contrasts[j] @ (kernel(rows[j], rows[i]) * jnp.where(j < i, 2, 1))
+
+        return total + lax.fori_loop(0, i + 1, add_block, jnp.zeros_like(total)) * contrasts[i]
+
+    return lax.fori_loop(0, len(rows), add_strip, jnp.zeros_like(contrasts[0])).sum(axis=1)
+
+
+def _contrasts(in_target: Array, present: Array | bool, dtype: DTypeLike) -> Array:
+    target, source = ((mask & present).astype(dtype) for mask in (in_target, ~in_target))
+    return target / target.sum(axis=1, keepdims=True) - source / source.sum(axis=1, keepdims=True)
 
 
 def jackknife_spread(by_fold: Any) -> Any:

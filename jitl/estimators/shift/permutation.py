@@ -6,8 +6,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jitl.core import squared_distances, squared_mmd
+from jitl.core import squared_distances
 from jitl.core.kernels import gaussian
+from jitl.core.statistics import squared_mmd_of_rows
 from jitl.estimators.checks import checked_count
 from jitl.estimators.shift.inputs import parse_shift
 from jitl.search.hardware import bulk_jit, computing_in, widest_dtype
@@ -25,8 +26,12 @@ class ShiftTest(NamedTuple):
 def _statistics(rows: Leaf, present: Leaf, splits: Leaf) -> Array:
     """Three widths, around the distance between rows, see shifts of several scales."""
     mean_distance = 2 * rows.var(axis=0, where=present[:, None]).sum()
-    widest = gaussian(squared_distances(rows, rows) / mean_distance.clip(min=1e-30), 1.0)
-    return squared_mmd((widest**16 + widest**4 + widest) / 3, splits, present)
+
+    def kernel(X: Array, Y: Array) -> Array:
+        widest = gaussian(squared_distances(X, Y) / mean_distance.clip(min=1e-30), 1.0)
+        return (widest**16 + widest**4 + widest) / 3
+
+    return squared_mmd_of_rows(kernel, rows, splits, present)
 
 
 def _random_splits(count: int, in_target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
