@@ -249,15 +249,15 @@ def test_a_marker_that_means_something_is_still_seen():
     assert_allclose(model.predict(X[75:]), 5 * never[75:], atol=0.5)
 
 
-def test_rare_events_in_both_domains_are_kept(data):
-    y_source, y_target = data.y_source.copy(), data.y_target.copy()
-    y_source[:3], y_target[0] = [300, 400, -9999], 350
-    y_target = np.r_[y_target, data.y_test[:25], 450]
-    X_target = np.r_[data.X_target, data.X_test[:26]]
-    with pytest.warns(UserWarning, match="They are used"), pytest.warns(UserWarning, match="1 value.*left out"):
-        found = read(data.X_source, y_source, X_target, y_target, None, None, 5)
-    assert_array_equal(found.target.y, y_target)
-    assert_array_equal(found.kept, y_source != -9999)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rare_events_are_kept_and_mistakes_are_not(sign):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(340, 2)), rng.normal(0, 0.05, 340)
+    y[:7], y[-1] = sign * np.array([0.7, 3, 12, 40, 200, 999, 1e5]), sign * 4000
+    with pytest.warns(UserWarning, match="They are used"), pytest.warns(UserWarning, match="2 value.*left out"):
+        found = read(X[:300], y[:300], X[300:], y[300:], None, None, 5)
+    assert_array_equal(found.target.y, y[300:])
+    assert_array_equal(np.flatnonzero(~found.kept), [5, 6])
 
 
 def test_a_long_tail_is_not_stray(recwarn):

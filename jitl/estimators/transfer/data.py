@@ -9,7 +9,14 @@ import numpy as np
 from jitl.estimators import inputs
 from jitl.estimators.encoding import Encoding, encoded_domains
 from jitl.estimators.splits import copies, target_splits
-from jitl.estimators.transfer.strays import FEATURE_REACH, LABEL_REACH, Fences, is_marker, warn_of_strays
+from jitl.estimators.transfer.strays import (
+    FEATURE_REACH,
+    LABEL_REACH,
+    Fences,
+    detached_labels,
+    is_marker,
+    warn_of_strays,
+)
 from jitl.search.sampling import restricted
 from jitl.search.task import Domain, Split
 
@@ -72,12 +79,9 @@ def _plausible_labels(y_source: np.ndarray, ids: np.ndarray, y_target: np.ndarra
     """Each source is judged by its own labels. The target's are few and dear, so only markers of gaps are dropped."""
     kept, order = np.ones(len(ids), bool), np.argsort(ids, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(ids[order])) + 1) if len(ids) else ():
-        kept[rows] = ~Fences.of([y_source[rows, None]], LABEL_REACH).strays(y_source[rows])
+        kept[rows] = ~detached_labels(y_source[rows])
     strays = Fences.of([y_source[:, None], y_target[:, None]], LABEL_REACH).strays(y_target)
     gaps = strays & is_marker(y_target)
-    if len(np.unique(y_target[strays & ~gaps])) > 1:
-        # Various far labels in the target are rare events, and then so are the source's.
-        kept |= ~is_marker(y_source)
     for domain, values, consequence in (
         ("source", y_source[~kept], "Their rows are left out"),
         ("target", y_target[gaps], "Their rows are left out"),

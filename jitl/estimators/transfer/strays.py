@@ -11,6 +11,8 @@ from jitl.search.centres import sampled_rows
 _SAMPLE, _FEWEST_ROWS = 8192, 5
 # In multiples of the distance between the 5% and the 95% quantile: about 100 and 25 standard deviations.
 FEATURE_REACH, LABEL_REACH = 30, 8
+# In a tail of real labels, none is more than so many times as far from the median as the one before.
+_WIDEST_STEP = 10
 # These often mark gaps, in any number. They do not shape a fence, unless little else is there.
 _MARKERS = np.outer([-1, 1], 10.0 ** np.arange(3, 10) - 1)
 
@@ -41,6 +43,18 @@ class Fences(NamedTuple):
         rows = np.where(strays, self.median, X)
         encoding.mark(rows, strays)
         return rows
+
+
+def detached_labels(y: np.ndarray) -> np.ndarray:
+    """The stray labels, less any that others lead up to: those are the tail of some rare events."""
+    fences = Fences.of([y[:, None]], LABEL_REACH)
+    strays, reached = fences.strays(y), np.zeros(len(y), bool)
+    for distances in (y - fences.median, fences.median - y) if strays.any() else ():
+        rungs = np.unique(distances[(distances > 0) & strays & ~is_marker(y)])
+        rungs = np.r_[distances[~strays].max(), rungs]
+        last = np.r_[rungs[1:] > _WIDEST_STEP * rungs[:-1], True].argmax()
+        reached |= (distances > 0) & (distances <= rungs[last])
+    return strays & (is_marker(y) | ~reached)
 
 
 def is_marker(values: np.ndarray) -> np.ndarray:
