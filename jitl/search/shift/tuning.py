@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitl.core import Status
-from jitl.search.centres import MOST_STREAMED_MEMBERS
+from jitl.search.centres import MOST_STREAMED_MEMBERS, sample_size
 from jitl.search.scores import Scores, chunks_of, no_usable_setting
 from jitl.search.settings import Settings, columns_of
 from jitl.search.shift.evaluator import ShiftEvaluator
@@ -81,9 +81,8 @@ def tune(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
 
 def tune_on_sample(evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
     """`tune` for a method that does not stream. Of many rows, it holds all for the final members alone."""
-    study, sample = evaluator.study, replace(evaluator.study, streams=True).sample
-    is_all = (len(sample.X_source), len(sample.X_target)) == (len(study.X_source), len(study.X_target))
-    if is_all or len(evaluator.expand()) == 1:
+    study = evaluator.study
+    if max(len(study.X_source), len(study.X_target)) <= sample_size(study.n_centres) or len(evaluator.expand()) == 1:
         return tune(evaluator, average)
-    found = tune(sample.evaluator(evaluator.hardware), average)
+    found = tune(replace(study, streams=True).sample.evaluator(evaluator.hardware), average)
     return fit_settings(evaluator, found.settings, found.shares, found.scores)._replace(averaged=found.averaged)
