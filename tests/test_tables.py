@@ -118,6 +118,11 @@ def test_what_only_looks_like_a_fault_or_an_id_is_kept(tmp_path):
     assert chosen_features(sheets, Choices()) == {"temp": False}
 
 
+def test_stray_quotes_around_a_short_line_are_not_silent(tmp_path):
+    with pytest.warns(UserWarning, match="line 2 runs over"):
+        sheet_of('a,s,y\n1,"u,1\nsecond day\n2,v,2\n3,w",3\n', tmp_path)
+
+
 def test_other_columns_or_the_user_settle_the_decimal_mark(tmp_path):
     assert sheet_of("a;y\n1,234;0,5\n", tmp_path).numbers("a") == 1.234
     assert sheet_of('a,y\n"1,234",0.5\n', tmp_path).numbers("a") == 1234

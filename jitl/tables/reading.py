@@ -86,12 +86,12 @@ def _header_of(rows: list[Row], keys: set[str]) -> tuple[tuple[float, ...], int]
 def _check_quotes(cells: list[str], separator: str, line: int) -> None:
     """Two stray quotation marks pair up, and make one record of several rows."""
     rows = [text.split(separator) for text in separator.join(cells).splitlines() if text]
-    if len(cells) < 2 or len(rows) < 2 or min(map(len, rows)) < len(cells):
-        return
     numbers = {tuple(bool(_NUMBER.fullmatch(cell)) for cell in row) for row in rows}
-    if len(numbers) == 1 and any(*numbers):
+    whole_rows = len(rows) > 1 and min(map(len, rows)) >= len(cells) > 1
+    if whole_rows and len(numbers) == 1 and any(*numbers):
         raise ValueError(f"line {line} opens a quotation mark that takes in the rows below. Close it, or remove it.")
-    warnings.warn(f"A quoted cell that begins at line {line} runs over what may be several rows.", stacklevel=2)
+    if whole_rows or any(cell.count(separator) >= len(cells) - 1 > 0 for cell in cells):
+        warnings.warn(f"A quoted cell that begins at line {line} runs over what may be several rows.", stacklevel=2)
 
 
 def _records(lines: Iterable[str], separator: str, skipped: int = 0, strict: bool = False) -> Iterator[Row]:
