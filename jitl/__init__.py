@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jitl import core, datasets, neural
     from jitl import plots as plots
+    from jitl.data.folds import TargetFolds
     from jitl.estimators.encoded import Encoded
     from jitl.estimators.itl import DITL, KLITL
     from jitl.estimators.label_curve import label_curve
@@ -48,6 +49,7 @@ __all__ = [
     "OneStepRegressor",
     "RuLSIF",
     "SweepResult",
+    "TargetFolds",
     "TransferRegressor",
     "TransferReport",
     "TwoStageTrAdaBoost",
@@ -98,6 +100,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"jitl.estimators.{_HOMES[name]}"), name)
+    if name == "TargetFolds":
+        return import_module("jitl.data.folds").TargetFolds
     if name in ("load", "save"):
         return getattr(import_module("jitl.saving"), name)
     # `from jitl import *` must work without the extra that plots need.

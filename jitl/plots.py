@@ -7,11 +7,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_numeric_dtype
 
-from jitl.estimators.inputs import per_row
+from jitl.data.arguments import per_row
+from jitl.data.domain import sampled_rows
 from jitl.estimators.label_curve import LabelCurve
 from jitl.estimators.results import significant
 from jitl.extras import needing
-from jitl.search.centres import sampled_rows
 
 with needing("plot"):
     from matplotlib.axes import Axes

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
+from jitl.estimators.shift.inputs import parse_shift
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import jitl
-from jitl.estimators.shift.inputs import parse_shift
-from jitl.estimators.splits import copies, target_splits
-from jitl.search.task import Domain
+from jitl.data.copies import copies
+from jitl.data.domain import Domain
+from jitl.data.folds import target_splits
 from tests.reference import fit, kernel, make_data, split_scores, with_target_rows
 
 

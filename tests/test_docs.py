@@ -19,10 +19,12 @@ PAGES = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md",
 LAYERS = [
     "atomic extras progress",
     "core",
+    "runtime",
+    "data",
     "neural",
     "search",
     "estimators",
-    "tables saving plots datasets",
+    "files tables saving plots datasets",
     "cli __main__",
 ]
 

@@ -27,9 +27,9 @@ from jitl import (
     TransferRegressor,
     WeightedKernelRidge,
 )
+from jitl.data.domain import Domain
 from jitl.estimators.shift import kmm
 from jitl.search import centres, sampling
-from jitl.search.task import Domain
 from tests.reference import FIXED, fit, joint, kernel, make_data, split_scores
 
 RIDGE = {name: FIXED[name] for name in ("sigma", "ridge", "source_strength")}

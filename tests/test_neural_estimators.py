@@ -3,6 +3,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from jitl.estimators.classes import coded_classes
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import check_estimator
@@ -10,7 +11,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import jitl
 from jitl import DIWClassifier, DIWRegressor, MechanismTransfer, Network, OneStepClassifier, OneStepRegressor
 from jitl.datasets import make_mechanism
-from jitl.estimators.classes import coded_classes
 from jitl.search import recombination
 from tests.reference import fit
 

@@ -3,6 +3,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from jitl.estimators.transfer.data import read
+from jitl.estimators.transfer.strays import FEATURE_REACH, Fences
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
@@ -11,8 +13,6 @@ from sklearn.model_selection import LeaveOneOut, RepeatedKFold, TimeSeriesSplit
 
 from jitl import TransferRegressor, TransferReport, WeightedKernelRidge
 from jitl.estimators.transfer import fitting
-from jitl.estimators.transfer.data import read
-from jitl.estimators.transfer.strays import FEATURE_REACH, Fences
 from tests.reference import fit, make_data, with_target_rows
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 import jitl
 from jitl.cli.problem import Problem, estimator_of, read_sheets
-from jitl.estimators.encoding import encoded_domains
+from jitl.data.encoding import encoded_domains
 from jitl.tables.features import known_features
 from jitl.tables.reading import read_sheet
 from jitl.tables.sheet import Sheet

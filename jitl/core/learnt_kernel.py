@@ -26,8 +26,8 @@ class LearntKernel(NamedTuple):
 
     @classmethod
     def isotropic(cls, X: Array) -> "LearntKernel":
-        """The prior's centre, for the columns of X that are not all 0."""
-        relevance = jnp.full(X.shape[1], -jnp.log((X != 0).any(axis=0).sum().clip(min=1).astype(X.dtype)) / 2)
+        """The prior's centre, at which the rows of X vary by 1 in all."""
+        relevance = jnp.full(X.shape[1], -jnp.log(X.var(axis=0).sum().clip(min=1)) / 2)
         return cls(relevance, relevance - 1, jnp.log(jnp.array([0.5, 0.15, 0.15], X.dtype)))
 
     @property

@@ -1,26 +1,33 @@
 """What every estimator with a grid does in `fit`, and offers to `sweep`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from jitl.estimators import inputs
+from jitl.data.arguments import domain_ids
+from jitl.data.domain import Split
+from jitl.data.encoding import Encoding
+from jitl.data.labels import Labels
+from jitl.data.record import Data
+from jitl.data.scaling import Scaling
+from jitl.data.table import Table
 from jitl.estimators.checks import check_choice
 from jitl.estimators.diagnostics import WeightDiagnostics
 from jitl.estimators.grids import checked_values
 from jitl.estimators.results import count_failures, cv_results
-from jitl.estimators.scaling import Scaling
 from jitl.search.exhaustive import score_grid
 from jitl.search.hardware import Hardware, computing_in
 from jitl.search.scores import Scores
 from jitl.search.settings import as_params
-from jitl.search.task import Split
 
 # The entry of `Plan.options` that a low-rank study adds.
 LOW_RANK = "low-rank path"
@@ -33,11 +40,10 @@ class Plan(NamedTuple):
 
     study: Any  # has a grid, a dtype and an evaluator, and says whether it streams
     scaling: Scaling
-    columns: list | None
+    given: Data
     splits: Sequence[Split]
     data: dict[str, Iterable[np.ndarray]]  # unscaled; with `options`, it identifies a sweep
     options: dict[str, Any]
-    classes: np.ndarray | None = None
     any_path: bool = True  # False if the user chose the path and its centres
 
     def with_centres(self, count: int) -> "Plan":
@@ -49,31 +55,74 @@ class Plan(NamedTuple):
 
 
 class JitlEstimator(BaseEstimator):
-    """Remembers the columns of its data, and replaces its fitted state in one step."""
+    """Remembers how its data were encoded, and replaces its fitted state in one step."""
 
     __metadata_request__fit: ClassVar = {"sample_domain": True}
+    __metadata_request__predict: ClassVar = {"sample_domain": True}
+    __metadata_request__predict_proba: ClassVar = {"sample_domain": True}
+    __metadata_request__decision_function: ClassVar = {"sample_domain": True}
 
     n_features_in_: int
-    _columns: list | None
+    _encoding: Encoding
 
-    def _set_fitted(self, attributes: dict[str, Any], n_features: int, columns: list | None) -> Self:
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _set_fitted(self, attributes: dict[str, Any], encoding: Encoding) -> Self:
         """Nothing is changed before this, so a failed fit leaves the previous one whole."""
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
-        self.__dict__.update(attributes, n_features_in_=n_features, _columns=columns)
-        if columns and all(isinstance(name, str) for name in columns):
-            self.feature_names_in_ = np.array(columns, dtype=object)
+        self.__dict__.update(attributes, n_features_in_=len(encoding.kinds), _encoding=encoding)
+        if encoding.columns and all(isinstance(name, str) for name in encoding.columns):
+            self.feature_names_in_ = np.array(encoding.columns, dtype=object)
         return self
 
-    def _checked_rows(self, X: ArrayLike, read: Callable[[str, Any], np.ndarray] = inputs.features) -> np.ndarray:
+    def _checked_table(self, X: ArrayLike, sample_domain: ArrayLike | None = None) -> Table:
+        """Every row is predicted as a target row, whatever its `sample_domain`."""
         check_is_fitted(self)
-        inputs.check_columns("X", inputs.column_names(X), "the data given to fit", self._columns)
-        values, name = read("X", X), type(self).__name__
-        if values.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {values.shape[1]} features, but {name} is expecting {self.n_features_in_} features as input."
-            )
-        return values
+        table = self._encoding.table(X, type(self).__name__)
+        if sample_domain is not None:
+            domain_ids(sample_domain, len(table))
+        return table
+
+    def _checked_rows(self, X: ArrayLike, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        table = self._checked_table(X, sample_domain)
+        return self._encoding(table)
+
+
+class ScoresTheTarget:
+    """For a regressor or classifier, before scikit-learn's mixin."""
+
+    __metadata_request__score: ClassVar = {"sample_domain": True}
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sample_domain: ArrayLike | None = None,
+    ) -> float:
+        """R² or accuracy. With `sample_domain`, that of the labelled target rows, if there are any."""
+        if sample_domain is not None:
+            is_target = domain_ids(sample_domain, np.shape(y)[0]) < 0
+            labels = Labels("y", y, "X", len(is_target), optional=is_target)
+            known = ~pd.isna(labels.unmasked(labels.cells()) if is_classifier(self) else labels.numbers()[:, 0])
+            rows = np.flatnonzero(known & is_target if (known & is_target).any() else known)
+            X, y = _safe_indexing(X, rows), np.array(labels.cells()[rows].tolist())
+            sample_weight = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))  # type: ignore[attr-defined]
+
+
+class Regressor(ScoresTheTarget, RegressorMixin):
+    pass
+
+
+class Classifier(ScoresTheTarget, ClassifierMixin):
+    pass
 
 
 class WeightingEstimator(WeightDiagnostics, JitlEstimator):
@@ -94,6 +143,7 @@ class TunedEstimator(WeightingEstimator, ABC):
     n_failed_: int
     _study: Any = None
     _minds_copies = True  # False for a checkpoint whose folds took all rows as independent
+    _as_checkpoint_1 = False  # True to read the data as the sweep that began such a checkpoint did
     _score_unit: float
 
     @abstractmethod
@@ -152,4 +202,4 @@ class TunedEstimator(WeightingEstimator, ABC):
                 "cv_results_": cv_results(model.scores, attributes["_score_unit"]),
                 "n_failed_": count_failures(model.scores),
             }
-        return self._set_fitted(attributes, len(plan.scaling.feature_unit), plan.columns)
+        return self._set_fitted(attributes, plan.given.encoding)

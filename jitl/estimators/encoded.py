@@ -1,20 +1,17 @@
-"""Lets any jitl estimator take tables with categories and gaps, as `TransferRegressor` does."""
+"""A wrapper that saved models and their programs name."""
 
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.utils import Tags
 from sklearn.utils.validation import has_fit_parameter
 
-from jitl.estimators.encoding import Encoding, encoded_domains
-from jitl.estimators.inputs import column_names
+from jitl.estimators.base import JitlEstimator
 from jitl.estimators.wrapper import Wrapper
 
 
 class Encoded(Wrapper):
-    """Turns a DataFrame's categories and gaps into numbers, for the `estimator` inside.
+    """Fits the jitl `estimator` inside, which reads tables just as well without it.
 
     Attributes
     ----------
@@ -23,8 +20,6 @@ class Encoded(Wrapper):
     weights_, cv_results_
         Its own, if it has them.
     """
-
-    _encoding: Encoding
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -40,31 +35,18 @@ class Encoded(Wrapper):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Fit a copy of the estimator, with those of these arguments that are given."""
-        encoding, rows, target_rows = encoded_domains(X, X_target)
+        if not isinstance(self.estimator, JitlEstimator):
+            raise TypeError(f"estimator must be one of jitl's own, such as jitl.DITL(); got {self.estimator!r}.")
         # Routing sends groups here for a splitter's sake too, whether or not the estimator has folds.
         groups = groups if has_fit_parameter(self.estimator, "groups") else None
-        data = {"X_target": target_rows, "y_target": y_target, "sample_domain": sample_domain, "groups": groups}
-        fitted = clone(self.estimator).fit(
-            rows, y, **{name: value for name, value in data.items() if value is not None}
-        )
-        return self.adopt(fitted, encoding, column_names(X, X_target))
-
-    def adopt(self, fitted: Any, encoding: Encoding, columns: list | None) -> Self:
-        """Wrap an estimator that was fitted to encoded rows."""
+        data = {"X_target": X_target, "y_target": y_target, "sample_domain": sample_domain, "groups": groups}
+        fitted = clone(self.estimator).fit(X, y, **{name: value for name, value in data.items() if value is not None})
         shown = {"weights_": fitted.weights_} if hasattr(fitted, "weights_") else {}
-        return self._set_fitted({"estimator_": fitted, "_encoding": encoding, **shown}, len(encoding.medians), columns)
+        return self._set_fitted({"estimator_": fitted, "_reads_table": True, **shown}, fitted._encoding)
 
     @property
     def cv_results_(self) -> dict[str, Any]:
         return self.estimator_.cv_results_
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
     def _model(self) -> Any:
         return self.estimator
-
-    def _rows_for(self, X: Any) -> np.ndarray:
-        return self._encoding(X, self._checked_rows(X, self._encoding.numbers))

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jitl.estimators.inputs import blaming
-from jitl.estimators.scaling import moments
+from jitl.data.arguments import blaming
+from jitl.data.scaling import moments
 from jitl.search.task import Task
 
 _MAY_BE_ZERO = ("ridge", "source_strength", "label_scale", "ratio_ridge", "flattening", "relative_alpha")
@@ -19,6 +19,7 @@ _RIDGES = np.array([1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10])
 # Smaller ridges drown in float32's rounding of the kernel matrix.
 _SMALLEST_FLOAT32_RIDGE = 1e-3
 _STRENGTHS = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 1])
+_NEAR_ONE = 4
 # Multiples of `DITLWeighting.unit`.
 _GAMMAS, _PAPER_GAMMAS = np.array([0.01, 10]), np.array([1e-3, 1e-2, 0.1, 1, 10])
 
@@ -35,7 +36,15 @@ def checked_values(name: str, value: Any) -> np.ndarray:
     return values.astype(np.float64)
 
 
-def complete_grid(given: Mapping[str, np.ndarray | None], task: Task, paper: bool) -> dict[str, np.ndarray]:
+def _weight_unit(weights: np.ndarray) -> float:
+    """Weights near 1 are counts of rows, and must give the fit that repeating those rows would."""
+    mean = float(weights[weights > 0].mean()) if weights.any() else 1.0
+    return 1.0 if 1 / _NEAR_ONE <= mean <= _NEAR_ONE else mean
+
+
+def complete_grid(
+    given: Mapping[str, np.ndarray | None], task: Task, paper: bool, follows_weights: bool = True
+) -> dict[str, np.ndarray]:
     """Fill in the defaults. None of them depends on a target label."""
     source, target = task.source, task.target
     source_variance, target_variance = ((moments(rows.X, rows.weights)[1] ** 2).sum() for rows in (source, target))
@@ -44,13 +53,20 @@ def complete_grid(given: Mapping[str, np.ndarray | None], task: Task, paper: boo
     # The label then counts as much as all features together.
     balanced = np.sqrt(source_variance) / label_spread if source_variance and label_spread and not paper else 1.0
     label_scale = np.array([balanced]) if given.get("label_scale") is None else np.asarray(given["label_scale"])
+    source_unit, unit = (_weight_unit(rows.weights) if follows_weights else 1.0 for rows in (source, target))
+    strengths, ridges = (
+        given.get("source_strength"),
+        _RIDGES[(_RIDGES >= _SMALLEST_FLOAT32_RIDGE) | (task.dtype == np.float64)],
+    )
+    # At a strength that the user has fixed, a heavy source outweighs any ridge that suits the target.
+    ridge_unit = unit if strengths is None or source_unit == 1 else max(unit, source_unit * strengths.max())
     defaults = {
         "sigma": _SIGMAS * (np.sqrt(2 * variance) or 1),
-        "ridge": _RIDGES if task.dtype == np.float64 else _RIDGES[_RIDGES >= _SMALLEST_FLOAT32_RIDGE],
+        "ridge": ridges * ridge_unit,
         "label_scale": label_scale,
         "eta": _ETAS * (np.sqrt(2 * (source_variance + (np.median(label_scale) * label_spread) ** 2)) or 1),
         "gamma": _PAPER_GAMMAS if paper else _GAMMAS,
-        "source_strength": np.ones(1) if paper or not len(source.y) else _STRENGTHS,
+        "source_strength": np.ones(1) if paper or not len(source.y) else _STRENGTHS * (unit / source_unit),
     }
     return with_defaults(given, defaults)
 

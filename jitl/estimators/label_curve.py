@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
+from jitl.data.arguments import check_length
 from jitl.estimators.checks import checked_count
-from jitl.estimators.inputs import check_length
 from jitl.estimators.shift.validation import row_losses
 
 

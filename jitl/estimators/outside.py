@@ -1,12 +1,20 @@
 """Seeds and fits the user's own scikit-learn models."""
 
+import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
+
+from jitl.data.domain import sampled_rows
+from jitl.data.record import Rows
+
+_TRIED_ROWS = 512
 
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
@@ -16,20 +24,47 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
     return clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
 
 
-def last_step(model: Any) -> Any:
-    return last_step(model[-1]) if isinstance(model, Pipeline) else model
+def _weight_argument(model: Any) -> str | None:
+    """The keyword of `fit` by which weights reach the model, or the one inside scikit-learn's wrappers."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return (inner := _weight_argument(last)) and f"{name}__{inner}"
+    if isinstance(model, TransformedTargetRegressor):
+        return "sample_weight" if model.regressor is None else _weight_argument(model.regressor)
+    if hasattr(model, "refit") and hasattr(model, "estimator"):
+        return _weight_argument(model.estimator)
+    return "sample_weight" if hasattr(model, "fit") and has_fit_parameter(model, "sample_weight") else None
+
+
+def takes_weights(model: Any) -> bool:
+    return _weight_argument(model) is not None
 
 
 def weight_argument(model: Any) -> str:
-    """The keyword of `fit` by which weights reach the model, or the last step of a pipeline."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return f"{name}__{weight_argument(last)}"
-    if not has_fit_parameter(model, "sample_weight"):
-        raise ValueError(
-            f"estimator: {type(model).__name__} cannot take sample_weight, so the weights could not reach it."
-        )
-    return "sample_weight"
+    if (argument := _weight_argument(model)) is None:
+        last = type(model[-1] if isinstance(model, Pipeline) else model).__name__
+        raise ValueError(f"estimator: {last} cannot take sample_weight, so the weights could not reach it.")
+    return argument
+
+
+def reads_table(model: Any, rows: Rows, y: np.ndarray) -> bool:
+    """Whether a model gets the user's own table. It gets the encoded numbers if it can fit those alone.
+
+    No tag says which columns a pipeline can read, so a few rows are tried.
+    """
+    numbers, typed = rows.table.plain_numbers()
+    if typed.all() and not np.isnan(numbers).any():
+        return rows.table.names is not None
+    gaps = [rows.table.column(position).isna().argmax() for position in range(len(typed))]
+    sample = np.union1d(sampled_rows(len(rows), _TRIED_ROWS), gaps)
+
+    def fits(X: Any) -> bool:
+        with warnings.catch_warnings(action="ignore"), suppress(Exception):
+            seeded_clone(model, 0).fit(X, y[sample])
+            return True
+        return False
+
+    return fits(rows.table.rows(sample).as_given()) or not fits(rows.X[sample])
 
 
 def configured(model: Any, params: dict[str, Any], seed: int) -> Any:

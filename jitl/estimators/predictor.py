@@ -9,11 +9,12 @@ from jax import Array
 
 from jitl.core import ridge_predict
 from jitl.core.kernels import distances_to_domains
-from jitl.estimators.scaling import Scaling
+from jitl.data.scaling import Scaling
+from jitl.runtime.padding import pad
 from jitl.search.hardware import bulk_jit, default_device, own_settings, widest_dtype
 from jitl.search.scores import chunks_of
 from jitl.search.selection import Model
-from jitl.search.task import Task, pad
+from jitl.search.task import Task
 from jitl.search.threads import overlapped, useful_threads
 
 # Rows go through in blocks of these sizes alone, which bounds both memory and compilations.

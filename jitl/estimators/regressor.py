@@ -4,15 +4,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 
-from jitl.estimators.base import LOW_RANK, Plan, TunedEstimator
+from jitl.data.folds import target_splits
+from jitl.data.parsing import Needs, parse
+from jitl.estimators.base import LOW_RANK, Plan, Regressor, TunedEstimator
 from jitl.estimators.checks import checked_centres, checked_dtype
 from jitl.estimators.grids import complete_grid
-from jitl.estimators.inputs import parse, require_two_rows
 from jitl.estimators.predictor import Predictor
-from jitl.estimators.scaling import Scaling
-from jitl.estimators.splits import target_splits
 from jitl.search.evaluator import Evaluator, Study
 from jitl.search.scores import Scores
 from jitl.search.selection import Model, fit_best, fit_setting
@@ -22,26 +20,23 @@ from jitl.search.tuning import tune
 from jitl.search.weighting import Weighting
 
 
-class KernelRegressor(RegressorMixin, TunedEstimator):
+class KernelRegressor(Regressor, TunedEstimator):
     """Subclasses name their hyperparameters and their weighting."""
 
     n_centers: int | str | None = None
     _weighting: ClassVar[type[Weighting] | None] = None
     _predictor: Predictor
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """Predict the target's label for each row of X."""
-        rows = self._checked_rows(X)
+        rows = self._checked_rows(X, sample_domain)
         return self._predictor(rows)
 
     def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
-        given, samples = self._given_grid(), parse(X, y, **data)
-        source, target, groups, columns = samples
-        require_two_rows(samples)
-        scaling, splits = (
-            Scaling.of(samples, self.standardize),
-            target_splits(self.cv, target, groups, None, self._minds_copies),
-        )
+        given, read = self._given_grid(), parse(X, y, Needs(as_checkpoint_1=self._as_checkpoint_1), **data)
+        read.require_two_rows()
+        source, target, scaling = read.source.domain, read.target.domain, read.scaling(self.standardize)
+        splits = target_splits(self.cv, target, read.target.groups, None, self._minds_copies)
         n_centres = checked_centres(
             self.n_centers, len(source.y), len(target.y), "refitted" if self._weighting and len(source.y) else "fixed"
         )
@@ -63,7 +58,7 @@ class KernelRegressor(RegressorMixin, TunedEstimator):
         return Plan(
             study,
             scaling,
-            columns,
+            read,
             splits,
             {"source data": source, "target data": target},
             options,
@@ -71,7 +66,7 @@ class KernelRegressor(RegressorMixin, TunedEstimator):
         )
 
     def _study_of(self, task: Task, given: dict[str, np.ndarray | None]) -> Study:
-        return Study(task, complete_grid(given, task, paper=False))
+        return Study(task, complete_grid(given, task, paper=False, follows_weights=not self._as_checkpoint_1))
 
     def _search(self, evaluator: Evaluator, average: bool) -> Model:
         if all(len(values) == 1 for values in evaluator.grid.values()):
@@ -91,8 +86,9 @@ class KernelRegressor(RegressorMixin, TunedEstimator):
         return {
             "_predictor": Predictor.of(model, plan.scaling),
             "_score_unit": plan.scaling.label_unit,
-            "weights_": weights[0, : len(task.source.y)].astype(np.float64),
-            "center_indices_": rows,
+            "weights_": plan.given.at_given_rows(weights[0, : len(task.source.y)]),
+            "n_copies_": plan.given.n_copies,
+            "center_indices_": plan.given.source.positions[rows],
             "n_centers_": None if task.centres is None else sum(map(len, task.centres)),
             **({} if alpha is None else {"alpha_": alpha[0, : len(rows)].astype(np.float64)}),
             **({} if model.weight_setting is None else {"weight_params_": as_params(model.weight_setting)[0]}),

@@ -43,6 +43,8 @@ class WeightedKernelRidge(KernelRegressor):
         The (share, setting) pairs whose predictions are averaged.
     weights_
         One weight per source row, before `source_strength`.
+    n_copies_
+        How many source rows copy a labelled target row. They count once, as target rows, and have a weight of 0.
     path_, n_centers_
         "exact" and None, or "low-rank" and the count of centres in both domains.
     center_indices_

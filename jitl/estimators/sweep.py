@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from jitl.data.arguments import warn
 from jitl.estimators.base import LOW_RANK, Plan, TunedEstimator
 from jitl.search.checkpoint import Checkpoint
 from jitl.search.exhaustive import score_grid
@@ -68,7 +69,15 @@ def sweep(
     for name in data:
         if not has_fit_parameter(estimator, name):
             raise TypeError(f"{name} is not an argument of sweep or of {type(estimator).__name__}.fit.")
-    plan = estimator._plan(X, y, **data)
+    if checkpoint is not None and on_first_process(lambda: [np.array(Checkpoint(checkpoint, {}).version())])[0] == 1:
+        plan = (estimator := _as_checkpoint_1(estimator))._plan(X, y, **data)
+        if plan.given.n_copies:
+            warn(
+                f"{plan.given.n_copies:,} source row(s) copy a target row, and flatter the scores that checkpoint "
+                f"'{checkpoint}' was begun with. Name a new folder to score without them."
+            )
+    else:
+        plan = estimator._plan(X, y, **data)
     identity = _identity(estimator, plan)
     # A generator of splits is used up by now, and could not be copied.
     template = clone(copy(estimator).set_params(cv=plan.splits) if isinstance(estimator.cv, Iterator) else estimator)
@@ -94,6 +103,12 @@ def sweep(
         best_params = as_params(model.settings)[0]
         best = template.set_params(**best_params)._adopt(model, plan)
     return SweepResult(best.cv_results_, best_params, best, best.n_failed_)
+
+
+def _as_checkpoint_1(estimator: TunedEstimator) -> TunedEstimator:
+    earlier = copy(estimator)
+    earlier._as_checkpoint_1 = True
+    return earlier
 
 
 def _as_begun(

@@ -8,46 +8,38 @@ from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from jitl.estimators.base import WeightingEstimator
+from jitl.estimators.base import ScoresTheTarget, WeightingEstimator
 
 
 def _wrapped_has(method: str) -> Any:
     return available_if(lambda self: hasattr(getattr(self, "estimator_", self._model()), method))
 
 
-class Wrapper(MetaEstimatorMixin, WeightingEstimator, ABC):
+class Wrapper(ScoresTheTarget, MetaEstimatorMixin, WeightingEstimator, ABC):
     __metadata_request__fit: ClassVar = {"groups": True}
     estimator_: Any
+    _reads_table = False  # whether it gets the user's own table, or the encoded numbers
 
     @abstractmethod
     def _model(self) -> Any:
         """The estimator to wrap, unfitted."""
 
-    @abstractmethod
-    def _rows_for(self, X: Any) -> Any:
-        """Checked rows, as the wrapped estimator takes them."""
-
-    def _delegate(self, method: str, X: Any, *arguments: Any, **options: Any) -> Any:
-        check_is_fitted(self)
-        return getattr(self.estimator_, method)(self._rows_for(X), *arguments, **options)
+    def _delegate(self, method: str, X: Any, sample_domain: Any) -> Any:
+        table = self._checked_table(X, sample_domain)
+        return getattr(self.estimator_, method)(table.as_given() if self._reads_table else self._encoding(table))
 
     @_wrapped_has("predict")
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        return self._delegate("predict", X)
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        return self._delegate("predict", X, sample_domain)
 
     @_wrapped_has("predict_proba")
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        return self._delegate("predict_proba", X)
+    def predict_proba(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        return self._delegate("predict_proba", X, sample_domain)
 
     @_wrapped_has("decision_function")
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
-        return self._delegate("decision_function", X)
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The wrapped model's own score: R² or accuracy."""
-        return self._delegate("score", X, y, sample_weight=sample_weight)
+    def decision_function(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        return self._delegate("decision_function", X, sample_domain)
 
     @property
     def classes_(self) -> np.ndarray:

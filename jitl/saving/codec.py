@@ -16,15 +16,18 @@ from sklearn.base import BaseEstimator
 
 import jitl
 from jitl.core import LearntKernel
-from jitl.estimators.encoding import Encoding
+from jitl.data.dates import Calendar
+from jitl.data.encoding import Encoding
+from jitl.data.far import Tail
+from jitl.data.levels import Levels
+from jitl.data.scaling import Scaling
+from jitl.data.words import Words
 from jitl.estimators.neural.network import TrainedNetwork
 from jitl.estimators.predictor import Predictor
-from jitl.estimators.scaling import Scaling
 from jitl.estimators.shift.base import Expansion
 from jitl.estimators.transfer.forest import Forest
 from jitl.estimators.transfer.members import Corrected, Direct, Guess, Outside, Process
 from jitl.estimators.transfer.report import TransferReport
-from jitl.estimators.transfer.strays import Fences
 from jitl.estimators.transfer.views import View, Warp
 from jitl.search.transfer.corrections import Anchor, Correction, Uncertainty
 from jitl.search.transfer.process import Covariance, LearntBasis
@@ -33,7 +36,21 @@ _RECORDS: dict[str, type] = {
     kind.__name__: kind
     for kind in (
         *(Encoding, Expansion, Predictor, Scaling, TrainedNetwork),
-        *(Corrected, Direct, Fences, Forest, Guess, Outside, Process, TransferReport, View, Warp),
+        *(
+            Corrected,
+            Direct,
+            Calendar,
+            Tail,
+            Levels,
+            Words,
+            Forest,
+            Guess,
+            Outside,
+            Process,
+            TransferReport,
+            View,
+            Warp,
+        ),
         *(Anchor, Correction, Covariance, LearntBasis, LearntKernel, Uncertainty),
     )
 }

@@ -7,6 +7,8 @@ from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
 from threadpoolctl import threadpool_limits
 
+from jitl.data.domain import sampled_rows
+
 # Here a tuned exact fit takes about as long as a low-rank one: see `benchmarks.scale switch`.
 MOST_EXACT_ROWS = 3200
 _USUAL_CENTRES, _MOST_FEATURES = 1024, 1280
@@ -35,11 +37,6 @@ def default_centres(n_source: int, n_target: int, weights: SourceWeights = None)
         return int(usual)
     eighths = np.floor(8 * np.sqrt(64 * _USUAL_CENTRES / n_source))
     return int(usual * np.clip(eighths / 8, 1, 2))
-
-
-def sampled_rows(count: int, most: int, seed: int = 0) -> np.ndarray:
-    """All rows, or `most` random ones, in order."""
-    return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, False))
 
 
 def sample_size(n_centres: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jitl.atomic import replacing
 
-_FORMAT, _VERSION = "jitl sweep checkpoint", 1
+_FORMAT, _VERSION = "jitl sweep checkpoint", 2
 _MANIFEST = "manifest.json"
 
 
@@ -47,6 +47,12 @@ class Checkpoint:
         saved = self._saved()
         count = (saved if saved | {name: 0} == self.identity | {name: 0} else self.identity).get(name, 0)
         return count if isinstance(count, int) else 0
+
+    def version(self) -> int:
+        """The folder's format, or today's if it has none that can be read."""
+        with suppress(ValueError, LookupError, TypeError, OSError):
+            return int(json.loads((self.folder / _MANIFEST).read_bytes())["version"])
+        return _VERSION
 
     def agrees_on(self, name: str) -> bool:
         return bool(self._saved().get(name) == self.identity[name])

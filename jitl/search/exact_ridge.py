@@ -7,11 +7,11 @@ import numpy as np
 
 from jitl.core import Evidence, Status
 from jitl.core.elimination import panel_count
+from jitl.runtime.padding import pad, padded_size
 from jitl.search import ridge_programs as programs
 from jitl.search.batching import rows_of
 from jitl.search.ridge import Ridge
 from jitl.search.settings import Settings, distinct, pack, product, table, unpack
-from jitl.search.task import pad, padded_size
 from jitl.search.workspace import Workspace
 
 # One factorisation takes about as long as this many conjugate-gradient steps of one lane (CPU, 600 to 2000 rows).

@@ -7,10 +7,12 @@ from jax import Array
 
 from jitl.core import nystrom_dual, nystrom_features
 from jitl.core.elimination import eliminate
+from jitl.data.domain import Domain
+from jitl.runtime.padding import Leaf
 from jitl.search.batching import map_live
 from jitl.search.ridge_programs import Eliminations, conditioned_folds
 from jitl.search.streaming import GaussianBasis
-from jitl.search.task import Domain, Folds, Leaf
+from jitl.search.task import Folds
 
 
 class Systems(NamedTuple):

@@ -10,6 +10,7 @@ from jitl.core import gaussian_kernel, nystrom_whitening
 from jitl.core.elimination import eliminate, panel_count
 from jitl.core.precision import epsilon
 from jitl.core.ridge import row_noise
+from jitl.runtime.padding import padded_rows, padded_size
 from jitl.search import low_rank_programs as programs
 from jitl.search.batching import rows_of
 from jitl.search.hardware import program_jit
@@ -18,7 +19,6 @@ from jitl.search.ridge_programs import Eliminations
 from jitl.search.scores import chunks_of
 from jitl.search.settings import Settings, columns_of, distinct, pack, product, table, unpack
 from jitl.search.streaming import GaussianBasis
-from jitl.search.task import padded_rows, padded_size
 from jitl.search.workspace import Workspace
 
 # Sets of weights that share one pass over the rows, and systems that share one copy of the sums.

@@ -19,11 +19,11 @@ from jitl import neural
 from jitl.core import gaussian_kernel, linear_model, squared_distances
 from jitl.core.kernels import gaussian
 from jitl.core.precision import safe_divide
+from jitl.data.domain import sampled_rows
 from jitl.neural.flow import Flow, total_surprise, untrained_flows
 from jitl.neural.steps import cosine_adamw
-from jitl.search.centres import sampled_rows
+from jitl.runtime.padding import Leaf, pad, padded_rows
 from jitl.search.hardware import program_jit
-from jitl.search.task import Leaf, pad, padded_rows
 
 _BENDS = (0.0, 0.1, 0.4)
 _BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY = 128, 0.02, 0.01
@@ -70,6 +70,26 @@ class Novelty(NamedTuple):
         return (gaussian_kernel(Z, self.support, (Z.shape[1] / 2) ** 0.5) * self.dual).sum(axis=1)
 
 
+class Discrete(NamedTuple):
+    """No flow can invert discrete columns. A new row takes them whole from one old row, with their linear effects."""
+
+    continuous: list[int]  # the other columns
+    effects: np.ndarray  # (columns, columns): from a row to its discrete columns and what they add to the others
+
+    @classmethod
+    def of(cls, Z: np.ndarray, ids: np.ndarray, continuous: list[int]) -> "Discrete":
+        effects, own = np.eye(Z.shape[1]), np.delete(np.arange(Z.shape[1]), continuous)
+        within = Z - np.array([np.bincount(ids, column) / np.bincount(ids).clip(min=1) for column in Z.T]).T[ids]
+        effects[continuous] = 0
+        effects[np.ix_(own, continuous)] = np.linalg.lstsq(within[:, own], within[:, continuous], rcond=1e-6)[0]
+        return cls(continuous, effects)
+
+    def parted(self, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The part of each row that its discrete columns decide, and the rest of its continuous ones."""
+        decided = Z @ self.effects
+        return decided, (Z - decided)[:, self.continuous]
+
+
 @program_jit()
 def recombined(flow: Flow, novelty: Novelty, Z: Array, picks: Leaf) -> tuple[Array, Array]:
     """New rows whose component d is that of row picks[:, d] of Z, and which of them pass the filter.
@@ -98,7 +118,7 @@ class Fits(NamedTuple):
 
 
 @program_jit()
-def _regressions(Z: Array, train: Leaf, new: Array, kept: Array, centre: float, sigmas: Array) -> Fits:
+def _regressions(Z: Array, train: Leaf, new: Array, kept: Leaf, centre: float, sigmas: Array) -> Fits:
     rows, weights = jnp.vstack([Z, new]), jnp.concatenate([train, kept]).astype(Z.dtype)
     # A fixed shuffle, the target's own rows first: sorted rows must not crowd the centres together.
     order = np.r_[np.random.default_rng(0).permutation(len(Z)), len(Z) : len(rows)]
@@ -128,16 +148,21 @@ def regressions(
     sigmas: np.ndarray,
     count: int,
     seed: int,
+    discrete: Discrete | None = None,
 ) -> tuple[Fits, float]:
     """Each flow's fits to some target `rows` and their recombinations, and the label that they are centred on.
 
     A flow of None stands for those rows alone.
     """
-    picks = combinations(rows, Z.shape[1], count, np.random.default_rng(seed))
+    discrete = discrete or Discrete(list(range(Z.shape[1])), np.zeros((Z.shape[1], Z.shape[1])))
+    decided, free = discrete.parted(Z)
+    picks = combinations(rows, free.shape[1], count, np.random.default_rng(seed))
     padded, centre = jnp.asarray(padded_rows(Z)), float(Z[rows, -1].mean())
     train, fits = np.isin(np.arange(len(padded)), rows), []
     for flow in flows:
-        nothing = jnp.zeros(picks.shape, padded.dtype), jnp.zeros(count, bool)
-        new, kept = nothing if flow is None or novelty is None else recombined(flow, novelty, padded, picks)
-        fits.append(_regressions(padded, train, new, kept, centre, jnp.asarray(sigmas)))
+        new, kept = decided[picks[:, 0]], np.zeros(count, bool)
+        if flow is not None and novelty is not None:
+            mixed, kept = jax.device_get(recombined(flow, novelty, jnp.asarray(padded_rows(free)), picks))
+            new[:, discrete.continuous] += mixed
+        fits.append(_regressions(padded, train, jnp.asarray(new), kept, centre, jnp.asarray(sigmas)))
     return Fits(*map(np.array, zip(*fits, strict=True))), centre

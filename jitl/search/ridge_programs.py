@@ -15,9 +15,10 @@ from jitl.core import (
     ridge_evidence,
     ridge_predictions,
 )
+from jitl.runtime.padding import Leaf
 from jitl.search.batching import map_live
 from jitl.search.settings import Settings, distinct, pack, rounded, table
-from jitl.search.task import Folds, Leaf
+from jitl.search.task import Folds
 from jitl.search.workspace import Rows
 
 

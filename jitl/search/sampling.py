@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from jitl.data.domain import Domain, Split
 from jitl.search.centres import choose_centres, sample_size
-from jitl.search.task import Domain, Split, Task
+from jitl.search.task import Task
 
 
 def restricted(splits: Sequence[Split], rows: np.ndarray, count: int) -> list[Split]:

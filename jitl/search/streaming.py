@@ -14,10 +14,10 @@ from jax import Array, lax
 from jitl.core import nystrom_features
 from jitl.core.kernels import distances_to_domains, gaussian
 from jitl.core.nystrom import lower_moments, symmetric
+from jitl.runtime.padding import Leaf
 from jitl.search.batching import Batcher, map_live
 from jitl.search.hardware import Hardware
 from jitl.search.scores import chunks_of
-from jitl.search.task import Leaf
 
 # A few shapes alone, which bounds the compilations.
 _SMALL_BLOCK, LARGE_BLOCK = 256, 2048

@@ -2,45 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-Split = tuple[np.ndarray, np.ndarray]
-# A field of a record that travels: a NumPy array on the host, and a JAX array inside a program.
-Leaf = Any
-
-
-def padded_size(rows: int) -> int:
-    """Rows are padded to a few sizes, so that data of a similar size reuse compiled programs."""
-    if 384 < rows <= 896:
-        return next(size for size in (480, 640, 896) if size >= rows)
-    step = 64 if rows <= 256 else 128
-    return -(-rows // step) * step
-
-
-def pad(values: np.ndarray, size: int) -> np.ndarray:
-    """Pad a vector with zeros."""
-    return np.pad(values, (0, size - len(values)))
-
-
-def padded_rows(X: np.ndarray) -> np.ndarray:
-    """Padding repeats the rows, which keeps their mean among the data."""
-    return np.resize(X, (padded_size(len(X)), X.shape[1]))
-
-
-class Domain(NamedTuple):
-    X: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-
-    def rows(self, which: np.ndarray | slice) -> "Domain":
-        return Domain(*(values[which] for values in self))
-
-    def padded(self) -> "Domain":
-        """Padding has weight 0."""
-        size = padded_size(len(self.y))
-        return Domain(padded_rows(self.X), pad(self.y, size), pad(self.weights, size))
+from jitl.data.domain import Domain, Split
+from jitl.runtime.padding import Leaf, pad, padded_size
 
 
 class Folds(NamedTuple):

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jitl.core import NonNegativeRidge, ditl_problem, klitl_problem, solve
 from jitl.core.precision import epsilon, safe_divide
 from jitl.core.weighting import joint_distances
+from jitl.runtime.padding import Leaf
 from jitl.search.batching import map_live
-from jitl.search.task import Leaf
 from jitl.search.workspace import Rows
 
 

@@ -7,12 +7,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from jitl.core.weighting import scale_to_mean_one
+from jitl.runtime.padding import pad
 from jitl.search import weight_programs as programs
 from jitl.search.batching import rows_of
 from jitl.search.ridge import Ridge
 from jitl.search.settings import Settings, distinct
 from jitl.search.streaming import GaussianBasis
-from jitl.search.task import pad, shares_of
+from jitl.search.task import shares_of
 from jitl.search.weight_programs import Alphas, FoldMasks
 from jitl.search.workspace import Workspace
 

@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from jitl.core.kernels import by_domain, distances_to_domains, gaussian
+from jitl.runtime.padding import Leaf, pad, padded_size
 from jitl.search.centres import sample_size
 from jitl.search.hardware import Hardware
 from jitl.search.streaming import Stream, low_rank_numbers
-from jitl.search.task import Leaf, Task, pad, padded_size
+from jitl.search.task import Task
 
 # The most matrices of the full size that a program holds at once: distances, kernel, factor and working copies.
 _MATRICES_HELD = 5

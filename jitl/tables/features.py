@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jitl.estimators.encoding import holds_ids
+from jitl.data.encoding import holds_ids
 from jitl.tables.reading import UNNAMED
 from jitl.tables.sheet import Sheet, category_of, key_of
 

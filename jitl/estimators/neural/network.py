@@ -11,9 +11,9 @@ from jax import Array
 from sklearn.base import BaseEstimator
 
 from jitl.core.linear_models import LOSSES
+from jitl.data.scaling import Scaling
 from jitl.estimators.checks import checked_count, checked_number
 from jitl.estimators.predictor import in_blocks
-from jitl.estimators.scaling import Scaling
 from jitl.neural import Learner
 from jitl.neural.steps import Apply, Loss, cosine_adamw, outputs_and_hidden
 from jitl.search.hardware import own_settings, widest_dtype

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from jitl import neural
+from jitl.data.scaling import Scaling
 from jitl.estimators.neural.network import TrainedNetwork, Training, batch_loss
-from jitl.estimators.scaling import Scaling
 
 _WEIGHT_DECAY = 0.3
 _WEIGHER_LAYERS, _WEIGHER_RATE, _WEIGHER_SHARE = (32,), 3e-3, 0.5

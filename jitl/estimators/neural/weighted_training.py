@@ -6,10 +6,11 @@ import numpy as np
 from tqdm import tqdm
 
 from jitl import neural
-from jitl.estimators.inputs import Samples
+from jitl.data.domain import Domain
+from jitl.data.record import Data
+from jitl.data.scaling import FARTHEST, Scaling, moments
 from jitl.estimators.neural.network import TrainedNetwork, Training, batch_loss
-from jitl.estimators.scaling import FARTHEST, Scaling, moments
-from jitl.search.task import Domain, padded_size
+from jitl.runtime.padding import padded_size
 
 # Loss matching tells good rows from bad only if the network fits the target's sooner than the source's.
 _TARGET_SHARE = 0.25
@@ -27,9 +28,9 @@ def pool_size(n_source: int, n_target: int) -> int:
     return max(n_source + n_target, int(n_source / (1 - _TARGET_SHARE)))
 
 
-def _scaling(source: Domain, target: Domain) -> Scaling:
+def _scaling(source: Domain, target: Domain, units: np.ndarray) -> Scaling:
     """Centred on the target, which a decayed network could not reach from far away."""
-    scaling = Scaling.of(Samples(source, target, None, None), standardize=True)
+    scaling = Scaling.of(source, target, units, standardize=True)
     mean, spread = map(float, moments(target.y, target.weights))
     offset = moments(target.X, target.weights)[0]
     return Scaling(offset, scaling.feature_unit, mean, max(spread, scaling.label_unit), FARTHEST)
@@ -47,19 +48,26 @@ def _class_ratios(source: np.ndarray, target: np.ndarray, n_classes: int) -> np.
 
 
 class Trainer(NamedTuple):
-    samples: Samples
-    n_classes: int  # 0 for regression
+    data: Data
     matching: str
     seed: int
     bar: tqdm
 
+    @property
+    def n_classes(self) -> int:
+        """0 for regression."""
+        return 0 if self.data.classes is None else len(self.data.classes)
+
     def __call__(self, training: Training, setting: Setting, rows: np.ndarray) -> tuple[TrainedNetwork, np.ndarray]:
         """The network for some of the target's rows, and the source rows' last weights."""
-        source, target = self.samples.source.rows(slice(None if setting.borrows else 0)), self.samples.target.rows(rows)
-        scaling, n, n_outputs = _scaling(source, target), len(source.y), self.n_classes or 1
+        source, target = (
+            self.data.source.domain.rows(slice(None if setting.borrows else 0)),
+            self.data.target.domain.rows(rows),
+        )
+        scaling, n, n_outputs = _scaling(source, target, self.data.encoding.units), len(source.y), self.n_classes or 1
         (X, y), loss = self._scaled(target, scaling), batch_loss("classes" if self.n_classes else "squared")
         apply, params, optimizer = training.learner(X.shape[1], n_outputs, setting.weight_decay, self.seed)
-        state, size = neural.init(params, optimizer), min(training.batch_size, padded_size(len(self.samples.target.y)))
+        state, size = neural.init(params, optimizer), min(training.batch_size, padded_size(len(self.data.target)))
         options: dict[str, Any] = {"steps": training.steps, "seed": self.seed, "progress": self.bar}
         if setting.borrows:
             copies, (X_source, y_source) = np.arange(pool_size(n, len(y)) - n) % len(y), self._scaled(source, scaling)

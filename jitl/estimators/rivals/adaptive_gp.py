@@ -9,17 +9,15 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.optimize import OptimizeResult, minimize
-from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from jitl.core import Status, TransferProcess, conditional_deviance, ridge_dual
 from jitl.core.kernels import by_domain, gaussian
-from jitl.estimators.base import JitlEstimator
+from jitl.data.parsing import parse
+from jitl.estimators.base import JitlEstimator, Regressor
 from jitl.estimators.checks import check_choice, checked_dtype, checked_number
 from jitl.estimators.grids import complete_grid
-from jitl.estimators.inputs import parse
 from jitl.estimators.predictor import Predictor
-from jitl.estimators.scaling import Scaling
 from jitl.search.hardware import Hardware, computing_in, program_jit
 from jitl.search.scores import no_usable_setting
 from jitl.search.task import Task
@@ -66,7 +64,7 @@ def _most_likely(rows: Rows, starts: np.ndarray, bounds: np.ndarray) -> tuple[np
     return natural(found.x), found
 
 
-class AdaptiveTransferGP(RegressorMixin, JitlEstimator):
+class AdaptiveTransferGP(Regressor, JitlEstimator):
     """A Gaussian process that learns how strongly the two domains are correlated, and with which sign.
 
     Its covariance is k within a domain and correlation · k across. Parameters left at None maximise the likelihood of
@@ -123,9 +121,9 @@ class AdaptiveTransferGP(RegressorMixin, JitlEstimator):
     ) -> Self:
         """Fit, on any form of data that `DITL.fit` takes."""
         check_choice("standardize", self.standardize, (True, False))
-        samples = parse(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain)
-        scaling = Scaling.of(samples, self.standardize)
-        source, target = scaling.domain(samples.source), scaling.domain(samples.target)
+        data = parse(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain)
+        scaling = data.scaling(self.standardize)
+        source, target = scaling.domain(data.source.domain), scaling.domain(data.target.domain)
         centres = [float(rows.y.mean()) if self.standardize and len(rows.y) else 0.0 for rows in (source, target)]
         source, target = source._replace(y=source.y - centres[0]), target._replace(y=target.y - centres[1])
         task = Task(source, target, [], False, checked_dtype(self.dtype)).whole()
@@ -143,13 +141,14 @@ class AdaptiveTransferGP(RegressorMixin, JitlEstimator):
         attributes: dict[str, Any] = {
             "_predictor": Predictor.of_duals(task, scaling, values[:1], dual[None], centres[1]),
             "best_params_": dict(zip(TransferProcess._fields, values.tolist(), strict=True)),
+            "n_copies_": data.n_copies,
             "n_iter_": found.get("nit", 0),
         }
-        return self._set_fitted(attributes, target.X.shape[1], samples.columns)
+        return self._set_fitted(attributes, data.encoding)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """The posterior mean of the target's label at each row of X."""
-        rows = self._checked_rows(X)
+        rows = self._checked_rows(X, sample_domain)
         return self._predictor(rows)
 
     def _search_space(self, task: Task) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from jitl.search.task import Split
+from jitl.data.domain import Split
 
 
 class Learnt(NamedTuple):

@@ -8,25 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import RegressorMixin, is_regressor
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.base import is_regressor
+from sklearn.utils import _safe_indexing
 
 from jitl.core import Status, regress_on_source, ridge_dual
 from jitl.core.kernels import distances_to_domains, gaussian
 from jitl.core.linalg import combine_rows
-from jitl.estimators.base import WeightingEstimator
+from jitl.data.domain import Split
+from jitl.data.folds import target_splits
+from jitl.data.parsing import parse
+from jitl.data.record import Data, joined
+from jitl.estimators.base import Regressor, WeightingEstimator
 from jitl.estimators.checks import checked_count, checked_dtype
 from jitl.estimators.grids import complete_grid
-from jitl.estimators.inputs import Samples, parse
-from jitl.estimators.outside import fit_weighted, last_step, seeded_clone
+from jitl.estimators.outside import fit_weighted, reads_table, seeded_clone, takes_weights
 from jitl.estimators.predictor import Predictor, in_blocks
 from jitl.estimators.rivals.boosting import Fit, Learnt, Stage, stages, weighted_median
-from jitl.estimators.scaling import Scaling
-from jitl.estimators.splits import target_splits
+from jitl.runtime.padding import pad
 from jitl.search.evaluator import Study
 from jitl.search.hardware import Hardware, bulk_jit, computing_in, program_jit
 from jitl.search.scores import no_usable_setting
-from jitl.search.task import Split, Task, pad
+from jitl.search.task import Task
 from jitl.search.workspace import Workspace
 
 
@@ -58,10 +60,12 @@ def _kernel_learner(space: Workspace, K: Array, centre: float, ridge: float, sou
     return fit
 
 
-def _outside_learner(estimator: Any, X: np.ndarray, y: np.ndarray, source_weights: np.ndarray) -> Fit:
+def _outside_learner(estimator: Any, X: Any, y: np.ndarray, source_weights: np.ndarray) -> Fit:
     def fit(target_weights: np.ndarray) -> Learnt:
         weights = np.r_[source_weights, target_weights]
-        model = fit_weighted(estimator, X[weights > 0], y[weights > 0], weights[weights > 0])
+        model = fit_weighted(
+            estimator, _safe_indexing(X, np.flatnonzero(weights > 0)), y[weights > 0], weights[weights > 0]
+        )
         return Learnt(model, model.predict(X))
 
     return fit
@@ -72,7 +76,7 @@ def _each_round(X: Array, X_source: Array, X_target: Array, sigmas: Array, duals
     return gaussian(distances_to_domains(X, X_source, X_target), sigmas[0]) @ duals.T
 
 
-class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
+class TwoStageTrAdaBoost(Regressor, WeightingEstimator):
     """Boosting that turns down, stage by stage, the source rows that fit worst, and keeps the best stage.
 
     Parameters
@@ -100,6 +104,7 @@ class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     _rounds: Predictor | list
     _votes: np.ndarray
+    _reads_table = False
 
     def __init__(
         self,
@@ -128,31 +133,34 @@ class TwoStageTrAdaBoost(RegressorMixin, WeightingEstimator):
     ) -> Self:
         """Fit, on any form of data that `DITL.fit` takes."""
         counts = checked_count("n_stages", self.n_stages, 2), checked_count("n_estimators", self.n_estimators, 1)
-        samples = parse(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups)
-        splits = target_splits(self.cv, samples.target, samples.groups)
+        data = parse(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups)
+        splits = target_splits(self.cv, data.target.domain, data.target.groups)
         fit = self._fit_kernels if self.estimator is None else self._fit_outside
-        return self._set_fitted(fit(samples, splits, counts), samples.target.X.shape[1], samples.columns)
+        attributes = fit(data, splits, counts)
+        attributes |= {"weights_": data.at_given_rows(attributes["weights_"]), "n_copies_": data.n_copies}
+        return self._set_fitted(attributes, data.encoding)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """The weighted median of the chosen stage's learners at each row of X."""
-        rows = self._checked_rows(X)
+        table = self._checked_table(X, sample_domain)
+        rows = table.as_given() if isinstance(self._rounds, list) and self._reads_table else self._encoding(table)
         if isinstance(self._rounds, list):
             return weighted_median(np.column_stack([model.predict(rows) for model in self._rounds]), self._votes)
         scaling, *arrays, centre = self._rounds
         each = in_blocks(_each_round, rows, tuple(arrays), scaling)
         return scaling.original_labels(weighted_median(each, self._votes) + centre)
 
-    def _fit_outside(self, samples: Samples, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:
-        last = last_step(self.estimator)
-        if not (has_fit_parameter(last, "sample_weight") and is_regressor(last)):
+    def _fit_outside(self, data: Data, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:
+        if not (takes_weights(self.estimator) and is_regressor(self.estimator)):
             raise TypeError(f"estimator must be a regressor whose fit takes sample_weight, got {self.estimator!r}.")
-        X, y = np.r_[samples.source.X, samples.target.X], np.r_[samples.source.y, samples.target.y]
-        learner = partial(_outside_learner, seeded_clone(self.estimator, 0), X, y)
-        return _best_of(stages(learner, y, len(samples.source.y), splits, *counts), {})
+        rows, model = joined(data.source, data.target), seeded_clone(self.estimator, 0)
+        own = reads_table(model, rows, rows.y)
+        learner = partial(_outside_learner, model, rows.table.as_given() if own else rows.X, rows.y)
+        return _best_of(stages(learner, rows.y, len(data.source), splits, *counts), {}) | {"_reads_table": own}
 
-    def _fit_kernels(self, samples: Samples, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:
-        scaling = Scaling.of(samples, standardize=True)
-        source, target = scaling.domain(samples.source), scaling.domain(samples.target)
+    def _fit_kernels(self, data: Data, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:
+        scaling = data.scaling()
+        source, target = scaling.domain(data.source.domain), scaling.domain(data.target.domain)
         task, centre = Task(source, target, splits, True, checked_dtype(self.dtype)), float(target.y.mean())
         balanced = np.array([len(target.y) / max(len(source.y), len(target.y))])
         grid = complete_grid({"sigma": None, "ridge": None, "source_strength": balanced}, task, paper=False)

@@ -9,20 +9,20 @@ from jax import Array
 from jitl.core import SOLVERS, squared_distances
 from jitl.core.kernels import gaussian
 from jitl.core.ridge import sum_of_models
+from jitl.data.domain import Domain
+from jitl.data.folds import target_splits
+from jitl.data.record import Data
+from jitl.data.scaling import Scaling, moments
 from jitl.estimators.base import LOW_RANK, Plan, TunedEstimator
 from jitl.estimators.checks import check_choice, checked_count, checked_dtype
 from jitl.estimators.grids import with_defaults
 from jitl.estimators.predictor import in_blocks, merge_by_width
-from jitl.estimators.scaling import Scaling, moments
-from jitl.estimators.shift.inputs import ShiftSamples
 from jitl.estimators.shift.overlap import check_overlap
-from jitl.estimators.splits import target_splits
 from jitl.search.hardware import bulk_jit
 from jitl.search.scores import Scores
 from jitl.search.shift.evaluator import ShiftEvaluator, ShiftStudy
 from jitl.search.shift.programs import Method
 from jitl.search.shift.tuning import ShiftModel, fit_settings, tune
-from jitl.search.task import Domain
 
 
 @bulk_jit()
@@ -80,7 +80,7 @@ class ShiftEstimator(TunedEstimator):
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
         """`distance` is the root mean square distance between two scaled rows of one domain."""
 
-    def _validated_by(self, samples: ShiftSamples) -> tuple[Method, Any]:
+    def _validated_by(self, data: Data) -> tuple[Method, Any]:
         """The method, and its `cv`."""
         return self._method(), self.cv
 
@@ -90,21 +90,19 @@ class ShiftEstimator(TunedEstimator):
     def _streams(self, n_source: int, n_target: int, n_centres: int) -> bool:
         return False
 
-    def _plan_samples(
-        self, samples: ShiftSamples, scaling: Scaling | None = None, targets: np.ndarray | None = None
-    ) -> Plan:
+    def _plan_samples(self, data: Data, scaling: Scaling | None = None, targets: np.ndarray | None = None) -> Plan:
         given, seed = self._given_grid(), checked_count("random_state", self.random_state, 0)
-        method, cv = self._validated_by(samples)
-        check_overlap(samples)
-        scaling = scaling or samples.scaling(self.standardize)
-        source, target = scaling.features(samples.X_source), scaling.features(samples.X_target)
+        method, cv = self._validated_by(data)
+        check_overlap(data)
+        scaling = scaling or data.scaling(self.standardize)
+        source, target = scaling.features(data.source.X), scaling.features(data.unlabelled.X)
         targets = np.zeros((len(source), 0)) if targets is None else targets
         distance = float(np.linalg.norm([moments(rows, np.ones(len(rows)))[1] for rows in (source, target)])) or 1
         grid = with_defaults(given, self._default_grid(distance, len(source)))
         splits = target_splits(
             cv,
-            Domain(samples.X_target, np.zeros(len(target)), np.ones(len(target))),
-            samples.groups,
+            Domain(data.unlabelled.X, np.zeros(len(target)), np.ones(len(target))),
+            data.unlabelled.groups,
             seed,
             self._minds_copies,
         )
@@ -113,7 +111,7 @@ class ShiftEstimator(TunedEstimator):
         study = ShiftStudy(
             source, targets, target, splits, centres, seed, method, grid, checked_dtype(self.dtype), constants, streams
         )
-        data: Any = {"source data": (samples.X_source, targets.astype(np.float32)), "target data": (samples.X_target,)}
+        arrays: Any = {"source data": (data.source.X, targets.astype(np.float32)), "target data": (data.unlabelled.X,)}
         options = {
             "n_centers": centres,
             "random_state": seed,
@@ -121,7 +119,7 @@ class ShiftEstimator(TunedEstimator):
             **constants,
             **({LOW_RANK: True} if streams else {}),
         }
-        return Plan(study, scaling, samples.columns, splits, data, options)
+        return Plan(study, scaling, data, splits, arrays, options)
 
     def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
         return tune(evaluator, average)

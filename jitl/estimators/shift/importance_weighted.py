@@ -8,25 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import ParameterGrid
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from jitl.core import Status
-from jitl.estimators.base import Hyperparameter
+from jitl.data.arguments import blaming
+from jitl.data.copies import copies
+from jitl.data.domain import Domain, Split
+from jitl.data.folds import by_copies, target_splits
+from jitl.data.parsing import Needs, parse
+from jitl.data.record import Data, Rows
+from jitl.estimators.base import Hyperparameter, JitlEstimator
 from jitl.estimators.checks import check_choice, checked_count
 from jitl.estimators.grids import checked_values
-from jitl.estimators.inputs import blaming, checked_groups
-from jitl.estimators.outside import configured, fit_weighted, weight_argument
+from jitl.estimators.outside import configured, fit_weighted, reads_table, weight_argument
 from jitl.estimators.results import count_failures, results_table
 from jitl.estimators.ridge import WeightedKernelRidge
-from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
 from jitl.estimators.shift.ratios import ULSIF, ClassifierRatio, RuLSIF
 from jitl.estimators.shift.validation import RowLoss, check_loss
 from jitl.estimators.shift.wrapped import Validation
-from jitl.estimators.splits import by_copies, copies, target_splits
 from jitl.estimators.wrapper import Wrapper
 from jitl.search.scores import Scores
-from jitl.search.task import Domain, Split
 
 # For each kind of weighting, its hyperparameter and default grid. The least weighting comes first, and wins ties.
 _WEIGHTINGS = {
@@ -118,16 +119,19 @@ class ImportanceWeighted(Wrapper):
             candidates = [(params, configured(model, params, seed)) for params in ParameterGrid(self.param_grid or {})]
         for _, candidate in candidates:
             weight_argument(candidate)
-        samples = parse_shift(X, X_target, sample_domain, need_target=False)
-        y = samples.source_classes(y) if is_classifier(model) else samples.source_numbers(y)
-        rows = _safe_indexing(X, samples.source_rows) if hasattr(X, "columns") else samples.X_source
+        needs = Needs("source", classes=is_classifier(model), groups_of_source=True)
+        data = parse(X, y, needs, X_target=X_target, sample_domain=sample_domain, groups=groups)
+        source, target = data.source, data.unlabelled
+        y = source.y if data.classes is None else data.classes[source.y.astype(int)]
+        own = isinstance(model, JitlEstimator) or reads_table(candidates[0][1], source, y)
+        rows, target_rows = (part.table.as_given() if own else part.X for part in (source, target))
         ratio = None if X_target is None and sample_domain is None else self._fit_ratio(X, X_target, sample_domain)
         ratios = np.ones(len(y)) if ratio is None else ratio.weights_
-        validation = Validation(rows, y, ratios, samples.X_target, self._splits(samples, y, groups, seed), self.loss)
+        validation = Validation(rows, y, ratios, target_rows, self._splits(source, y, seed), self.loss)
         score = validation.cross_validate if self.criterion == "cv" else validation.shimodaira
 
         trials, results = [], []
-        for level, weights in self._training_weights(levels, ratio, ratios, samples):
+        for level, weights in self._training_weights(levels, ratio, ratios, data):
             for params, candidate in candidates:
                 results.append(score(candidate, weights))
                 trials += [(level, {**params, **own}, weights) for own in results[-1].settings]
@@ -137,17 +141,14 @@ class ImportanceWeighted(Wrapper):
         level, params, weights = trials[scores._replace(errors=table + doubts[:, None]).ranking()[0]]
         attributes = {
             "estimator_": fit_weighted(configured(model, params, seed), rows, y, weights),
+            "_reads_table": own,
             "ratio_": ratio,
             "weights_": weights,
             "best_params_": {**level, **params},
             "cv_results_": results_table([{**level, **params} for level, params, _ in trials], scores),
             "n_failed_": count_failures(scores),
         }
-        return self._set_fitted(attributes, samples.X_source.shape[1], samples.columns)
-
-    def _rows_for(self, X: Any) -> Any:
-        rows = self._checked_rows(X)
-        return X if hasattr(X, "columns") else rows
+        return self._set_fitted(attributes, data.encoding)
 
     def _model(self) -> Any:
         return WeightedKernelRidge() if self.estimator is None else self.estimator
@@ -174,7 +175,7 @@ class ImportanceWeighted(Wrapper):
         return [{name: value} for value in values.tolist()]
 
     def _training_weights(
-        self, levels: list[dict[str, float]], ratio: Any, ratios: np.ndarray, samples: ShiftSamples
+        self, levels: list[dict[str, float]], ratio: Any, ratios: np.ndarray, data: Data
     ) -> Iterator[tuple[dict[str, float], np.ndarray]]:
         # In one domain every level gives equal weights.
         for level in levels[:1] if ratio is None else levels:
@@ -186,25 +187,23 @@ class ImportanceWeighted(Wrapper):
                 shared = ratio.get_params() if isinstance(ratio, ULSIF) else {"random_state": self.random_state}
                 weights = (
                     RuLSIF(**{**shared, "alpha": level["relative_alpha"]})
-                    .fit(samples.X_source, X_target=samples.X_target)
+                    .fit(data.source.table.as_given(), X_target=data.unlabelled.table.as_given())
                     .weights_
                 )
             yield level, np.maximum(weights / weights.mean(), _LEAST_WEIGHT)
 
-    def _splits(self, samples: ShiftSamples, y: np.ndarray, groups: Any, seed: int) -> list[Split]:
-        cv, groups = self.cv, checked_groups(groups, "X", samples.n_rows)
-        if groups is not None:
-            groups = groups[samples.source_rows]
-        elif isinstance(cv, Integral) and is_classifier(self._model()):
+    def _splits(self, source: Rows, y: np.ndarray, seed: int) -> list[Split]:
+        cv, groups = self.cv, source.groups
+        if groups is None and isinstance(cv, Integral) and is_classifier(self._model()):
             count = checked_count("cv", cv, 2)
-            cv = by_copies(lambda rows: _stratified(y[rows], count, seed), copies(samples.X_source, y), len(y))
-        splits = target_splits(cv, Domain(samples.X_source, y, np.ones(len(y))), groups, seed)
+            cv = by_copies(lambda rows: _stratified(y[rows], count, seed), copies(source.X, y), len(y))
+        splits = target_splits(cv, Domain(source.X, y, np.ones(len(y))), groups, seed)
         if not is_classifier(self._model()):
             return splits
         # A class that a split would hold out whole, such as one with a single row, stays in training instead.
         unseen = [~np.isin(y[test], y[train]) for train, test in splits]
         splits = [(np.r_[train, test[rare]], test[~rare]) for (train, test), rare in zip(splits, unseen, strict=True)]
-        return target_splits(splits, Domain(samples.X_source, y, np.ones(len(y))), None)
+        return target_splits(splits, Domain(source.X, y, np.ones(len(y))), None)
 
 
 def _stratified(y: np.ndarray, count: int, seed: int) -> list[Split]:

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from sklearn.utils import Tags
 
 from jitl.core import gaussian_kernel, kmm
+from jitl.data.parsing import Needs, parse
+from jitl.data.record import Data
 from jitl.estimators.base import Hyperparameter, Plan
 from jitl.estimators.checks import check_choice, checked_number
-from jitl.estimators.inputs import parse
 from jitl.estimators.shift.base import ShiftEstimator, checked_solver, checked_weights
-from jitl.estimators.shift.inputs import parse_shift
+from jitl.runtime.padding import padded_rows
 from jitl.search.centres import MOST_EXACT_ROWS, sample_size, sampled_centres
 from jitl.search.hardware import Hardware
 from jitl.search.scores import no_usable_setting
@@ -24,9 +25,18 @@ from jitl.search.shift.programs import Method
 from jitl.search.shift.streamed_newton import streamed_kmm
 from jitl.search.shift.tuning import ShiftModel, tune
 from jitl.search.streaming import Stream
-from jitl.search.task import padded_rows
 
 _FEWEST_FINAL_CENTRES = 512
+
+
+def _with_labels_as_features(data: Data) -> Data:
+    if not data.n_source:
+        raise ValueError("X_target or sample_domain is needed, to say which rows are the source.")
+    if min(len(data.source), len(data.target)) < 2:
+        raise ValueError("At least 2 labelled samples are needed of each domain, beside those that copy the other's.")
+    source, target = (replace(rows, X=np.c_[rows.X, rows.y]) for rows in (data.source, data.target))
+    encoding = data.encoding._replace(units=np.r_[data.encoding.units, np.nan])
+    return replace(data, source=source, target=target.rows(slice(0)), unlabelled=target, encoding=encoding)
 
 
 class KMM(ShiftEstimator):
@@ -111,15 +121,13 @@ class KMM(ShiftEstimator):
     def _plan(self, X: Any, y: Any, y_target: Any = None, **data: Any) -> Plan:
         check_choice("joint", self.joint, (True, False))
         checked_solver(self.solver)
-        if self.joint:
-            source, target, groups, columns = parse(X, y, y_target=y_target, **data)
-            if not len(source.y):
-                raise ValueError("X_target or sample_domain is needed, to say which rows are the source.")
-            samples = parse_shift(np.c_[source.X, source.y], np.c_[target.X, target.y], groups=groups)
-            samples = samples._replace(columns=columns and [*columns, "y"])
-        else:
-            samples = parse_shift(X, **data)
-        n, plan = len(samples.X_source), self._plan_samples(samples)
+        needs = Needs("both" if self.joint else "none", as_checkpoint_1=self._as_checkpoint_1)
+        read = (
+            _with_labels_as_features(parse(X, y, needs, y_target=y_target, **data))
+            if self.joint
+            else parse(X, None, needs, **data)
+        )
+        n, plan = len(read.source), self._plan_samples(read)
         self._limits(n)
         size = self._final_centres(n) if plan.study.streams else n
         # A sample's ridge weighs as much against each row as it will against each of all the rows.
@@ -140,10 +148,10 @@ class KMM(ShiftEstimator):
         return model._replace(settings=table(middle), shares=np.ones(1))
 
     def _adopt(self, model: ShiftModel, plan: Plan) -> Self:
-        super()._adopt(model, plan)
-        # The label was one of the matched columns, but is no feature.
-        n_features = self.n_features_in_ - self.joint
-        return self._set_fitted(dict(vars(self)), n_features, plan.columns and plan.columns[:n_features])
+        # A label that was matched is no feature.
+        encoding = plan.given.encoding
+        encoding = encoding._replace(units=encoding.units[: len(encoding.units) - self.joint])
+        return super()._adopt(model, plan._replace(given=replace(plan.given, encoding=encoding)))
 
     def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
         study, (sigma, ridge) = plan.study, (float(model.settings[name][0]) for name in ("sigma", "ridge"))
@@ -164,4 +172,5 @@ class KMM(ShiftEstimator):
             weights, status = kmm(K, means, ridge, *limits, solver=self.solver, count=len(source))[:2]
         if status:
             raise no_usable_setting(np.asarray(status))
-        return {"weights_": checked_weights(np.array(weights, np.float64)[: len(source)]), "_score_unit": 1.0}
+        weights = plan.given.at_given_rows(checked_weights(np.array(weights, np.float64)[: len(source)]))
+        return {"weights_": weights, "_score_unit": 1.0}

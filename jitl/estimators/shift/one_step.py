@@ -6,16 +6,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from jitl.estimators.base import Hyperparameter, Plan
+from jitl.data.parsing import Needs, parse
+from jitl.data.record import Data
+from jitl.data.scaling import Scaling, moments
+from jitl.estimators.base import Classifier, Hyperparameter, Plan, Regressor
 from jitl.estimators.checks import check_choice, checked_count
 from jitl.estimators.neural.network import Network, TrainedNetwork
 from jitl.estimators.neural.one_step import fit_networks
-from jitl.estimators.scaling import Scaling, moments
 from jitl.estimators.shift.base import Expansion, ShiftEstimator, checked_weights
-from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
 from jitl.estimators.shift.overlap import check_overlap
 from jitl.search.hardware import computing_in
 from jitl.search.shift.evaluator import ShiftEvaluator
@@ -34,8 +34,12 @@ class _OneStep(ShiftEstimator):
     _scores: Expansion | TrainedNetwork
 
     @abstractmethod
-    def _targets(self, samples: ShiftSamples, y: Any) -> tuple[Scaling, np.ndarray, np.ndarray | None]:
-        """The units, the source's labels (n, C) as the loss takes them, and the classes if there are any."""
+    def _targets(self, data: Data) -> tuple[Scaling, np.ndarray]:
+        """The units, and the source's labels (n, C) as the loss takes them."""
+
+    def _parsed(self, X: Any, y: Any, **data: Any) -> Data:
+        needs = Needs("source", classes=isinstance(self, Classifier), as_checkpoint_1=self._as_checkpoint_1)
+        return parse(X, y, needs, **data)
 
     def fit(
         self,
@@ -59,30 +63,29 @@ class _OneStep(ShiftEstimator):
             )
         check_choice("loss", self.loss, self._losses)
         counts = checked_count("rounds", self.rounds, 1), checked_count("random_state", self.random_state, 0)
-        samples = parse_shift(X, X_target, sample_domain, need_target=False)
-        check_overlap(samples)
-        scaling, targets, classes = self._targets(samples, y)
+        data = self._parsed(X, y, X_target=X_target, sample_domain=sample_domain)
+        check_overlap(data)
+        scaling, targets = self._targets(data)
         with computing_in(np.dtype(np.float32)):
-            source = samples.X_source, targets
-            scores, weights = fit_networks(self.network, source, samples.X_target, scaling, self.loss, *counts)
+            source = data.source.X, targets
+            scores, weights = fit_networks(self.network, source, data.unlabelled.X, scaling, self.loss, *counts)
         attributes = {
             "_scores": scores,
             "_study": None,
             "weights_": weights,
-            **({} if classes is None else {"classes_": classes}),
+            **({} if data.classes is None else {"classes_": data.classes}),
         }
-        return self._set_fitted(attributes, samples.X_source.shape[1], samples.columns)
+        return self._set_fitted(attributes, data.encoding)
 
     def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
         if self.network is not None:
             raise ValueError("network must be None in a sweep, which searches the kernel model's grids.")
-        samples = parse_shift(X, need_target=False, **data)
-        scaling, targets, classes = self._targets(samples, y)
-        return self._plan_samples(samples, scaling, targets)._replace(classes=classes)
+        read = self._parsed(X, y, **data)
+        return self._plan_samples(read, *self._targets(read))
 
     def _method(self) -> Method:
         check_choice("loss", self.loss, self._losses)
-        return OneStepMethod(self.loss, intercept=isinstance(self, ClassifierMixin))
+        return OneStepMethod(self.loss, intercept=isinstance(self, Classifier))
 
     def _constants(self) -> dict[str, float]:
         return {"rounds": checked_count("rounds", self.rounds, 1)}
@@ -96,7 +99,7 @@ class _OneStep(ShiftEstimator):
         return {"_scores": Expansion.of(model, "sigma", plan), "weights_": weights / weights.mean(), "_score_unit": 1.0}
 
 
-class OneStepRegressor(RegressorMixin, _OneStep):
+class OneStepRegressor(Regressor, _OneStep):
     """Minimises a bound on the target's risk, J = (mean_source g loss)² + mean_source g² - 2 mean_target g.
 
     The predictor and the weight function g are both sums of Gaussian bumps at target rows. Scores are held-out values
@@ -151,8 +154,8 @@ class OneStepRegressor(RegressorMixin, _OneStep):
         self.random_state = random_state
         self.dtype = dtype
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        rows = self._checked_rows(X)
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        rows = self._checked_rows(X, sample_domain)
         return self._scores.scaling.original_labels(self._scores(rows)[:, 0])
 
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
@@ -163,15 +166,15 @@ class OneStepRegressor(RegressorMixin, _OneStep):
             "ratio_ridge": (0.1, 1),
         }
 
-    def _targets(self, samples: ShiftSamples, y: Any) -> tuple[Scaling, np.ndarray, None]:
-        y, scaling = samples.source_numbers(y), samples.scaling(self.standardize)
+    def _targets(self, data: Data) -> tuple[Scaling, np.ndarray]:
+        y, scaling = data.source.y, data.scaling(self.standardize)
         if self.standardize:
             mean, spread = map(float, moments(y, np.ones(len(y))))
             scaling = scaling._replace(label_offset=mean, label_unit=spread or 1.0)
-        return scaling, scaling.labels(y)[:, None], None
+        return scaling, scaling.labels(y)[:, None]
 
 
-class OneStepClassifier(ClassifierMixin, _OneStep):
+class OneStepClassifier(Classifier, _OneStep):
     """`OneStepRegressor` for classes. `loss` is "softmax", or "hinge" (one class against the rest)."""
 
     _losses = ("softmax", "hinge")
@@ -208,19 +211,19 @@ class OneStepClassifier(ClassifierMixin, _OneStep):
         self.random_state = random_state
         self.dtype = dtype
 
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
+    def decision_function(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """A score per class or, for two classes, the second's lead over the first."""
-        rows = self._checked_rows(X)
+        rows = self._checked_rows(X, sample_domain)
         scores = self._scores(rows)
         return scores if len(self.classes_) != 2 else scores @ ([-1, 1] if scores.shape[1] == 2 else [1])
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        scores = self.decision_function(X)
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        scores = self.decision_function(X, sample_domain=sample_domain)
         return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
 
     @available_if(lambda self: self.loss == "softmax")
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        rows = self._checked_rows(X)
+    def predict_proba(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        rows = self._checked_rows(X, sample_domain)
         return softmax(self._scores(rows), axis=1)
 
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
@@ -231,12 +234,11 @@ class OneStepClassifier(ClassifierMixin, _OneStep):
             "ratio_ridge": (0.03, 1),
         }
 
-    def _targets(self, samples: ShiftSamples, y: Any) -> tuple[Scaling, np.ndarray, np.ndarray]:
-        classes, codes = np.unique(samples.source_classes(y), return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError("y holds only one class among the source rows, and at least 2 are needed.")
-        targets = np.eye(len(classes))[codes, int(self.loss == "hinge" and len(classes) == 2) :]
-        return samples.scaling(self.standardize), targets, classes
+    def _targets(self, data: Data) -> tuple[Scaling, np.ndarray]:
+        data.require_two_classes()
+        count = int(data.source.y.max()) + 1
+        targets = np.eye(count)[data.source.y.astype(int), int(self.loss == "hinge" and count == 2) :]
+        return data.scaling(self.standardize), targets
 
     def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
-        return {**super()._attributes(model, plan), "classes_": plan.classes}
+        return {**super()._attributes(model, plan), "classes_": plan.given.classes}

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import gammaln
 
-from jitl.estimators.shift.inputs import ShiftSamples
+from jitl.data.record import Data
 
 # Samples count as separated when chance would separate them less often than this.
 _CHANCE = 1e-6
@@ -31,15 +31,15 @@ def _is_out_of_reach(source: np.ndarray, target: np.ndarray) -> bool:
     return bool(np.quantile(cdist(target, source).min(axis=1), 0.05) > 4 * spacing)
 
 
-def check_overlap(samples: ShiftSamples) -> None:
-    scaling = samples.scaling(standardize=True)
-    source, target = scaling.features(samples.X_source), scaling.features(samples.X_target)
+def check_overlap(data: Data) -> None:
+    scaling = data.scaling()
+    source, target = scaling.features(data.source.X), scaling.features(data.unlabelled.X)
     # The direction comes from other rows than it is tried on: in many dimensions, any two samples can be separated.
     direction = (target[::2].mean(axis=0) - source[::2].mean(axis=0))[:, None]
     column_gaps, plane_gap = _gaps(source, target), _gaps(source[1::2] @ direction, target[1::2] @ direction)[0]
     apart = np.flatnonzero(column_gaps)
     if len(apart):
-        names = [samples.columns[index] for index in apart] if samples.columns else apart.tolist()
+        names = data.encoding.names_of(apart[apart < len(data.encoding.origins)]) or ["y"]
         cause = f"their ranges are disjoint in column(s) {names}. Drop any column that marks the domain"
     elif plane_gap > 1:
         cause = "a plane separates them widely"

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from jitl.core import squared_distances
 from jitl.core.kernels import gaussian
 from jitl.core.statistics import squared_mmd_of_rows
+from jitl.data.parsing import Needs, parse
 from jitl.estimators.checks import checked_count
-from jitl.estimators.shift.inputs import parse_shift
+from jitl.runtime.padding import Leaf, padded_rows
 from jitl.search.hardware import bulk_jit, computing_in, widest_dtype
-from jitl.search.task import Leaf, padded_rows
 
 _MOST_ROWS, _PERMUTATIONS_AT_ONCE = 2000, 1000
 
@@ -54,13 +54,13 @@ def shift_test(
     each sample. The test assumes independent rows.
     """
     count = checked_count("n_permutations", n_permutations, 1)
-    samples, rng = (
-        parse_shift(X, X_target, sample_domain),
+    data, rng = (
+        parse(X, None, Needs("none", one_sample=True), X_target=X_target, sample_domain=sample_domain),
         np.random.default_rng(checked_count("random_state", random_state, 0)),
     )
-    source, target = (rows[rng.permutation(len(rows))[:_MOST_ROWS]] for rows in (samples.X_source, samples.X_target))
+    source, target = (rows[rng.permutation(len(rows))[:_MOST_ROWS]] for rows in (data.source.X, data.unlabelled.X))
     rows, in_target = np.vstack([source, target]), np.arange(len(source) + len(target)) >= len(source)
-    rows = padded_rows(samples.scaling(standardize=True).features(rows))
+    rows = padded_rows(data.scaling().features(rows))
     padding, statistics = ((0, 0), (0, len(rows) - len(in_target))), []
     with computing_in(widest_dtype()):
         for done in range(0, count + 1, _PERMUTATIONS_AT_ONCE):

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jitl.core import Solution, lsif
+from jitl.data.copies import copies
+from jitl.data.parsing import Needs, parse
+from jitl.data.record import Data
 from jitl.estimators.base import Hyperparameter, Plan
 from jitl.estimators.checks import checked_number
 from jitl.estimators.shift.base import Expansion, ShiftEstimator, checked_solver, checked_weights
-from jitl.estimators.shift.inputs import ShiftSamples, parse_shift
-from jitl.estimators.splits import copies
 from jitl.search.centres import sample_size
 from jitl.search.shift import methods
 from jitl.search.shift.programs import Method
@@ -67,9 +68,9 @@ class RatioEstimator(ShiftEstimator):
         """
         return self._fit(X, y, X_target=X_target, sample_domain=sample_domain, groups=groups)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """The ratio at each row of X."""
-        rows = self._checked_rows(X)
+        rows = self._checked_rows(X, sample_domain)
         return self._link(self._ratio(rows)[:, 0]) / self._mass
 
     def _method(self) -> Method:
@@ -83,7 +84,7 @@ class RatioEstimator(ShiftEstimator):
         return max(n_source, n_target) > sample_size(n_centres)
 
     def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
-        return self._plan_samples(parse_shift(X, **data))
+        return self._plan_samples(parse(X, None, Needs("none", as_checkpoint_1=self._as_checkpoint_1), **data))
 
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
         return {"sigma": distance * _SIGMAS, "ridge": _RIDGES}
@@ -235,9 +236,9 @@ class ULSIF(RatioEstimator):
     def _method(self) -> Method:
         return methods.LeaveOneOutRuLSIFMethod()
 
-    def _validated_by(self, samples: ShiftSamples) -> tuple[Method, Any]:
-        related = self._minds_copies and (samples.groups is not None or copies(samples.X_target) is not None)
-        return (methods.RuLSIFMethod(), 5) if related else super()._validated_by(samples)
+    def _validated_by(self, data: Data) -> tuple[Method, Any]:
+        related = self._minds_copies and (data.unlabelled.groups is not None or copies(data.unlabelled.X) is not None)
+        return (methods.RuLSIFMethod(), 5) if related else super()._validated_by(data)
 
     def _constants(self) -> dict[str, float]:
         return {"alpha": 0.0}

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 
+from jitl.data.arguments import per_row
 from jitl.estimators.checks import check_choice
-from jitl.estimators.inputs import per_row
 
 # From labels and predictions to one loss per row.
 RowLoss = Callable[[np.ndarray, np.ndarray], np.ndarray]

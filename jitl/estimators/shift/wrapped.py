@@ -12,16 +12,16 @@ from sklearn.utils import _safe_indexing
 
 from jitl.core import information_criterion
 from jitl.core.statistics import jackknife_spread
-from jitl.estimators.inputs import features
+from jitl.data.arguments import as_floats, check_finite
+from jitl.data.domain import Domain, Split, sampled_rows
 from jitl.estimators.outside import fit_weighted
 from jitl.estimators.ridge import WeightedKernelRidge
 from jitl.estimators.shift.validation import RowLoss, loss_function, row_losses
-from jitl.search.centres import sample_size, sampled_rows
+from jitl.search.centres import sample_size
 from jitl.search.hardware import Hardware, computing_in, widest_dtype
 from jitl.search.sampling import restricted
 from jitl.search.scores import chunks_of
 from jitl.search.settings import as_params
-from jitl.search.task import Domain, Split
 
 _PROBE_ROWS = 64
 
@@ -40,7 +40,7 @@ class Validation(NamedTuple):
     X: Any
     y: np.ndarray
     ratios: np.ndarray
-    X_target: np.ndarray
+    X_target: Any
     splits: list[Split]
     loss: str | RowLoss | None
 
@@ -66,7 +66,9 @@ class Validation(NamedTuple):
             task = replace(task, target=task.target.rows(kept), splits=splits, multiplicity=multiplicity)
         n = len(kept)
         # Every fold also predicts some target rows, which pose as held-out rows with a label of 0.
-        probes = plan.scaling.features(self.X_target[:: -(-len(self.X_target) // _PROBE_ROWS)])
+        target = plan.given.encoding.table(self.X_target, "the model")
+        probes = target.rows(slice(None, None, -(-len(target) // _PROBE_ROWS)))
+        probes = plan.scaling.features(plan.given.encoding(probes, warns=False))
         rows = Domain(
             *map(np.concatenate, zip(task.target, (probes, np.zeros(len(probes)), np.ones(len(probes))), strict=True))
         )
@@ -99,9 +101,10 @@ class Validation(NamedTuple):
             raise ValueError(
                 "criterion='shimodaira' needs an unconstrained LinearRegression, or a pipeline that ends in one."
             )
-        design = features(
+        design = as_floats(
             "X", clone(model[:-1]).fit_transform(self.X, self.y) if is_pipeline and len(model) > 1 else self.X
         )
+        check_finite("X", design)
         if last.fit_intercept:
             design = np.column_stack([design - design.mean(axis=0), np.ones(len(design))])
         with computing_in(widest_dtype()):

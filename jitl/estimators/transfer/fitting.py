@@ -9,17 +9,17 @@ from jax import Array, lax
 from scipy.special import softmax
 
 from jitl.core import LearntKernel, agreeing_fit
+from jitl.data.domain import Domain, sampled_rows
+from jitl.data.record import Rows, joined
 from jitl.estimators.checks import checked_centres
-from jitl.estimators.outside import seeded_clone
 from jitl.estimators.transfer.members import Corrected, Direct, Guess, Outside, Process
 from jitl.estimators.transfer.views import View
-from jitl.search.centres import sampled_rows
+from jitl.runtime.padding import pad, padded_rows
 from jitl.search.hardware import program_jit
 from jitl.search.streaming import Stream
-from jitl.search.task import Domain, pad, padded_rows
 from jitl.search.transfer.corrections import Uncertainty, fit_correction
 from jitl.search.transfer.nesting import Nesting
-from jitl.search.transfer.process import Covariance, LearntBasis, learnt, regress
+from jitl.search.transfer.process import Covariance, Learnt, LearntBasis, learnt, regress
 
 # Beyond this many target rows, one learnt kernel replaces the average over many.
 _MOST_AVERAGED_ROWS, _MOST_PILOT_ROWS = 1024, 2048
@@ -49,10 +49,14 @@ def _agreeing_fits(
 
 
 class Fitter(NamedTuple):
-    target: Domain
+    target: Rows
+    units: np.ndarray  # the encoding's
     nesting: Nesting
     stream: Stream
     n_centers: int | str | None
+
+    def learnt(self, Z: np.ndarray, z: np.ndarray) -> Learnt:
+        return learnt(self.stream, Z, z, pad(~np.isnan(self.units), Z.shape[1]))
 
     def source(self, view: View, Z: np.ndarray, z: np.ndarray, covariance: Covariance) -> SourceFit:
         centre, unit = float(z.mean()), float(z.std()) or 1
@@ -67,7 +71,7 @@ class Fitter(NamedTuple):
 
     def corrected(self, guess: Guess, uncertainty: Uncertainty | None) -> tuple[Corrected, np.ndarray, np.ndarray]:
         """The member, its predictions, and each training set's log evidence."""
-        rows, warp, masks = guess(self.target.X), guess.view.label_warp, self.nesting.masks
+        rows, warp, masks = guess(self.target.X, self.target.table), guess.view.label_warp, self.nesting.masks
         z, pilot = warp(self.target.y), pilot_rows(len(rows))
         correction, slope, predictions, evidence = (
             self._learnt_correction(rows, z, pilot)
@@ -85,7 +89,7 @@ class Fitter(NamedTuple):
         guess, masks = rows[:, -1], self.nesting.masks.astype(np.float32)
         (slope, centre), *_ = np.linalg.lstsq(np.c_[guess[pilot], np.ones(len(pilot))], z[pilot])
         errors = z - slope * guess - centre
-        unit, covariance = float(errors[pilot].std()) or 1, learnt(self.stream, rows[pilot], errors[pilot]).covariance
+        unit, covariance = float(errors[pilot].std()) or 1, self.learnt(rows[pilot], errors[pilot]).covariance
         n_centres = checked_centres(self.n_centers, len(rows), 0)
         basis, solved = regress(self.stream, covariance, (rows, errors[:, None] / unit), masks, rows[:0], n_centres)
         predictions = self.stream.expand(basis, rows, solved[:, :, 0]) * unit + centre + slope * guess
@@ -109,17 +113,13 @@ class Fitter(NamedTuple):
         member = Direct(view, Process(basis, duals[0], float(centres[0]), 1.0))
         return member, view.label_warp.inverse(predictions, -np.inf, np.inf), weights
 
-    def outside(self, estimator: Any, source: tuple[Domain, np.ndarray] | None) -> tuple[Outside, np.ndarray]:
+    def outside(self, unfitted: Outside, source: Rows | None) -> tuple[Outside, np.ndarray]:
         """A regressor fitted on the target's rows: alone, or stacked under the source's with their domain ids."""
-        (X, y, _), whole, predictions = self.target, None, []
+        whole, predictions = None, []
         for mask in self.nesting.masks:
-            if source is None:
-                member = Outside(seeded_clone(estimator, 0).fit(X[mask], y[mask]))
-            else:
-                rows, ids = source
-                stacked, domain = (np.r_[rows.X, X[mask]], np.r_[rows.y, y[mask]]), np.r_[ids, np.full(mask.sum(), -1)]
-                member = Outside(seeded_clone(estimator, 0).fit(*stacked, sample_domain=domain))
+            rows = self.target.rows(mask) if source is None else joined(source, self.target.rows(mask))
+            member = unfitted.fitted(rows, **({} if source is None else {"sample_domain": rows.ids}))
             whole = whole or member
-            predictions.append(member(X))
+            predictions.append(member(self.target.X, self.target.table))
         assert whole is not None
         return whole, np.array(predictions)

@@ -1,10 +1,13 @@
-"""The fitted members of a blend. Each maps encoded rows to predictions in the labels' own units."""
+"""The fitted members of a blend. Each maps encoded rows, and their table, to predictions in the labels' units."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
+from jitl.data.record import Rows
+from jitl.data.table import Table
+from jitl.estimators.outside import seeded_clone
 from jitl.estimators.predictor import in_blocks
 from jitl.estimators.transfer.forest import Forest
 from jitl.estimators.transfer.views import View
@@ -36,16 +39,16 @@ class Guess(NamedTuple):
     view: View
     process: Process | None = None
     trees: Forest | None = None
-    outside: Any = None
+    outside: "Outside | None" = None
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
         """The view's features, then the guess, which is 0 without a source."""
         Z = self.view.features(X)
         guesses = [] if self.process is None else [self.process(Z)]
         if self.trees is not None:
             guesses.append(self.trees(Z))
         if self.outside is not None:
-            guesses.append(self.view.label_warp(Outside(self.outside)(X)))
+            guesses.append(self.view.label_warp(self.outside(X, table)))
         return np.column_stack([Z, np.mean(guesses, axis=0) if guesses else np.zeros(len(Z))])
 
 
@@ -57,8 +60,8 @@ class Corrected(NamedTuple):
     correction: Correction | Process
     label_range: tuple[float, float]
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        rows = self.guess(X)
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+        rows = self.guess(X, table)
         if isinstance(self.correction, Process):
             z = self.correction(rows)
         else:
@@ -72,7 +75,7 @@ class Direct(NamedTuple):
     view: View
     process: Process
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
         return self.view.label_warp.inverse(self.process(self.view.features(X)), -np.inf, np.inf)
 
 
@@ -80,9 +83,14 @@ class Outside(NamedTuple):
     """A scikit-learn regressor."""
 
     model: Any
+    reads_table: bool = False
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        predictions = np.asarray(self.model.predict(X), float).reshape(len(X))
+    def fitted(self, rows: Rows, **more: Any) -> "Outside":
+        X = rows.table.as_given() if self.reads_table else rows.X
+        return self._replace(model=seeded_clone(self.model, 0).fit(X, rows.y, **more))
+
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+        predictions = np.asarray(self.model.predict(table.as_given() if self.reads_table else X), float).reshape(len(X))
         if not np.isfinite(predictions).all():
             raise ValueError(f"members: {type(self.model).__name__} predicts NaN or infinity.")
         return predictions

@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.validation import has_fit_parameter
 
-from jitl.estimators.inputs import blaming
-from jitl.estimators.outside import seeded_clone
+from jitl.data.arguments import blaming
+from jitl.data.domain import sampled_rows
+from jitl.data.record import Rows
 from jitl.estimators.transfer.fitting import Fitter, SourceFit
 from jitl.estimators.transfer.forest import Forest
-from jitl.estimators.transfer.members import Candidate, Guess
+from jitl.estimators.transfer.members import Candidate, Guess, Outside
 from jitl.estimators.transfer.sources import Source, examined, held_out_error, parts_of, pooled
 from jitl.estimators.transfer.views import View, views_of
-from jitl.search.centres import sampled_rows
-from jitl.search.task import Domain
 from jitl.search.threads import together
-from jitl.search.transfer.process import learnt
 
 # The prior shares of each kind of member.
 _TARGET_ONLY, _AGREEING, _CORRECTED = 0.25, 0.12, 0.63
@@ -28,16 +26,16 @@ _TREES, _MOST_TREE_ROWS = 60, 16384
 
 class Recipe(NamedTuple):
     fitter: Fitter
-    outside: dict[str, Any]
+    outside: dict[str, Outside]  # unfitted
     several_sources: bool
 
-    def candidates(self, rows: Domain, ids: np.ndarray) -> tuple[list[Candidate], np.ndarray]:
+    def candidates(self, rows: Rows) -> tuple[list[Candidate], np.ndarray]:
         """The members for these source rows, and a weight for each row."""
-        views = views_of(rows.X, rows.y, self.fitter.target.X, self.fitter.target.y)
+        ids, views = rows.ids, views_of(rows.domain, self.fitter.target.domain, self.fitter.units)
         plain, weights = views[0], np.ones(len(ids))
         sources, (found, alone), agreement = together(
             self.fitter.stream.hardware.threads,
-            lambda: examined(self.fitter, plain, rows, ids),
+            lambda: examined(self.fitter, plain, rows),
             lambda: self._target_only(views),
             lambda: len(ids) and self.fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y)),
         )
@@ -45,7 +43,7 @@ class Recipe(NamedTuple):
         usable = ~np.isin(ids, [] if self.outside else [source.id for source in sources if not source.related])
         if usable.any() and not usable.all():
             # Start again, so that the others do not even shape the units.
-            found, weights[usable] = self.candidates(rows.rows(usable), ids[usable])
+            found, weights[usable] = self.candidates(rows.rows(usable))
             return found, weights * usable / usable.mean()
         found = [*self._outside_alone(len(ids) > 0), *found]
         if not len(ids):
@@ -55,18 +53,16 @@ class Recipe(NamedTuple):
             found.append(Candidate("agreeing source rows", agreeing, predictions, _AGREEING, parts_of(ids, weights)))
         if not usable.any():
             return found, weights
-        pool = pooled(self.fitter, plain, rows, ids, sources)
+        pool = pooled(self.fitter, plain, rows, sources)
         for source in sources:
             name = f"source {source.id}" if self.several_sources else "source"
             found += self._corrected(name, source, views, alone, _CORRECTED / len(sources) / (2 if pool else 1))
         if pool:
             found += self._corrected("pooled sources", pool, views, alone, _CORRECTED / 2)
         for name, estimator in self.outside.items():
-            if has_fit_parameter(estimator, "sample_domain"):
+            if has_fit_parameter(estimator.model, "sample_domain"):
                 with blaming(f"members[{name!r}]"):
-                    found.append(
-                        Candidate(name, *self.fitter.outside(estimator, (rows, ids)), _AGREEING, parts_of(ids))
-                    )
+                    found.append(Candidate(name, *self.fitter.outside(estimator, rows), _AGREEING, parts_of(ids)))
         return found, weights
 
     def _target_only(self, views: list[View]) -> tuple[list[Candidate], dict[str, np.ndarray]]:
@@ -79,7 +75,7 @@ class Recipe(NamedTuple):
 
     def _outside_alone(self, has_source: bool) -> Iterator[Candidate]:
         for name, estimator in self.outside.items():
-            if not (has_source and has_fit_parameter(estimator, "sample_domain")):
+            if not (has_source and has_fit_parameter(estimator.model, "sample_domain")):
                 with blaming(f"members[{name!r}]"):
                     yield Candidate(f"target only, {name}", *self.fitter.outside(estimator, None), _TARGET_ONLY / 2, {})
 
@@ -87,7 +83,7 @@ class Recipe(NamedTuple):
         self, name: str, source: Source, views: list[View], alone: dict[str, np.ndarray], prior: float
     ) -> Iterator[Candidate]:
         """`alone` is the target-only log evidence in each view."""
-        (X, y, _), (process, uncertainty), plain = source.rows, source.fitted, views[0]
+        X, y, (process, uncertainty), plain = source.rows.X, source.rows.y, source.fitted, views[0]
         guesses, errors = {}, {plain.name: source.error}
         if source.informative:
             threads, refits = (
@@ -103,9 +99,9 @@ class Recipe(NamedTuple):
         liking = softmax(-min(len(y), 600) / 40 * np.log(list(errors.values()))) + 0.025
         preference = dict(zip(errors, liking, strict=True))
         for kind, estimator in self.outside.items():
-            if not has_fit_parameter(estimator, "sample_domain"):
+            if not has_fit_parameter(estimator.model, "sample_domain"):
                 with blaming(f"members[{kind!r}]"):
-                    guesses[f", {kind}"] = Guess(plain, outside=seeded_clone(estimator, 0).fit(X, y)), uncertainty
+                    guesses[f", {kind}"] = Guess(plain, outside=estimator.fitted(source.rows)), uncertainty
         prior /= sum(preference[guess.view.name] for guess, _ in guesses.values()) or 1
         for kind, (guess, doubt) in guesses.items():
             member, predictions, evidence = self.fitter.corrected(guess, doubt)
@@ -117,7 +113,7 @@ class Recipe(NamedTuple):
 def _refitted(fitter: Fitter, view: View, X: np.ndarray, y: np.ndarray) -> tuple[SourceFit, float]:
     """A source's process in another view, and its held-out error."""
     Z, z = view.features(X), view.label_warp(y)
-    found = learnt(fitter.stream, Z, z)
+    found = fitter.learnt(Z, z)
     return fitter.source(view, Z, z, found.covariance), held_out_error(view, y, found)
 
 

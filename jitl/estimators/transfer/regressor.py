@@ -2,26 +2,28 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import stats
-from sklearn.base import RegressorMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jitl.estimators import inputs
-from jitl.estimators.base import WeightingEstimator
+from jitl.data.copies import copies
+from jitl.data.domain import Split
+from jitl.data.folds import target_splits
+from jitl.data.parsing import Needs, parse
+from jitl.data.record import Data, joined
+from jitl.estimators.base import JitlEstimator, Regressor, WeightingEstimator
 from jitl.estimators.checks import checked_centres, checked_dtype, checked_number
-from jitl.estimators.encoding import Encoding
-from jitl.estimators.transfer.data import read
+from jitl.estimators.outside import reads_table
 from jitl.estimators.transfer.fitting import Fitter, pilot_rows
-from jitl.estimators.transfer.members import Candidate, Member
+from jitl.estimators.transfer.members import Candidate, Member, Outside
 from jitl.estimators.transfer.recipe import Recipe
 from jitl.estimators.transfer.report import TransferReport
-from jitl.estimators.transfer.strays import Fences
 from jitl.search.hardware import Hardware, computing_in
+from jitl.search.sampling import restricted
 from jitl.search.scores import chunks_of
 from jitl.search.streaming import Stream
 from jitl.search.transfer.nesting import Nesting, layer_shares, outer_residuals
@@ -33,10 +35,10 @@ _MOST_SPLITS = 200
 _ROWS_AT_ONCE = 16384
 
 
-class TransferRegressor(RegressorMixin, WeightingEstimator):
+class TransferRegressor(Regressor, WeightingEstimator):
     """Blends models of the target alone, source models corrected on the target, and a model of the agreeing rows.
 
-    It needs no tuning, takes DataFrames with categories and gaps, and says whether the source helped: see `report`.
+    It needs no tuning, takes tables as they come, and says whether the source helped: see `report`.
 
     Parameters
     ----------
@@ -56,14 +58,14 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         Each member's share of the prediction, by name.
     weights_
         How well each source row agrees with the target, with a mean of 1. Only one member trains on these.
+    n_copies_
+        How many source rows copy a labelled target row. They count once, as target rows.
     path_
         "exact", or "low-rank" where a domain is too large for that.
     """
 
     __metadata_request__fit: ClassVar = {"groups": True}
     member_shares_: dict[str, float]
-    _encoding: Encoding
-    _fences: Fences
     _blend: list[tuple[float, Member]]
     _report: TransferReport | None
     _held_out_errors: np.ndarray
@@ -75,11 +77,6 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         self.cv = cv
         self.n_centers = n_centers
         self.dtype = dtype
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
     def fit(
         self,
@@ -93,9 +90,11 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
     ) -> Self:
         """Fit, on any form of data that `DITL.fit` takes. Each id of 0 or more in `sample_domain` is its own source."""
         outside, dtype = self._outside_members(), checked_dtype(self.dtype)
-        source, ids, kept, target, groups, splits, encoding, fences = read(
-            X, y, X_target, y_target, sample_domain, groups, self.cv
+        data = parse(
+            X, y, Needs(copes=True), X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups
         )
+        data.require_two_rows()
+        source, target, ids, (groups, splits) = data.source, data.target, data.source.ids, _folded(data, self.cv)
         largest = max(len(source.y), len(target.y))
         n_centres = checked_centres(self.n_centers, largest, 0)
         if len(splits) > _MOST_SPLITS:
@@ -104,25 +103,27 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
         stream = Stream(Hardware.for_fit(n_centres is not None), dtype)
         check_memory(stream, largest, target.X.shape[1], n_centres)
         with computing_in(dtype):
-            fitter = Fitter(target, nesting, stream, self.n_centers)
-            candidates, weights = Recipe(fitter, outside, len(np.unique(ids)) > 1).candidates(source, ids)
+            fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers)
+            members = {name: Outside(model, _reads_table(model, data)) for name, model in outside.items()}
+            candidates, weights = Recipe(fitter, members, len(np.unique(ids)) > 1).candidates(source)
         attributes = _blended(candidates, nesting, target.y, groups, np.unique(ids).tolist())
         attributes |= {
-            "_encoding": encoding,
-            "_fences": fences,
-            "weights_": np.bincount(np.flatnonzero(kept), weights * len(kept) / max(1, len(ids)), len(kept)),
+            "weights_": data.at_given_rows(weights * data.n_source / max(1, len(ids))),
+            "n_copies_": data.n_copies,
             "path_": "exact" if n_centres is None else "low-rank",
         }
-        return self._set_fitted(attributes, len(encoding.medians), inputs.column_names(X, X_target))
+        return self._set_fitted(attributes, data.encoding)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """Predict the target's label for each row of X."""
-        check_is_fitted(self)
-        rows = self._fences.mended(
-            "X", self._encoding(X, self._checked_rows(X, self._encoding.numbers)), self._encoding
+        table = self._checked_table(X, sample_domain)
+        rows, blocks = self._encoding(table), chunks_of(np.arange(len(table)), _ROWS_AT_ONCE)
+        return np.concatenate(
+            [
+                np.sum([share * member(rows[at], table.rows(at)) for share, member in self._blend], axis=0)
+                for at in blocks
+            ]
         )
-        blocks = chunks_of(rows, _ROWS_AT_ONCE)
-        return np.concatenate([np.sum([share * member(X) for share, member in self._blend], axis=0) for X in blocks])
 
     def predict_interval(self, X: ArrayLike, confidence: float = 0.9) -> np.ndarray:
         """The lower and upper ends (rows, 2) of intervals that hold this share of new target labels, on average.
@@ -167,6 +168,27 @@ class TransferRegressor(RegressorMixin, WeightingEstimator):
             seen[name] += 1
             named[str(name) if seen[name] == 1 else f"{name} {seen[name]}"] = model
         return named
+
+
+def _reads_table(model: Any, data: Data) -> bool:
+    """jitl's own estimators get the encoded rows, which spares each of their fits the same work and warnings."""
+    if isinstance(model, JitlEstimator):
+        return False
+    rows = joined(data.source, data.target)
+    return reads_table(model, rows, rows.y)
+
+
+def _folded(data: Data, cv: Any) -> tuple[np.ndarray | None, list[Split]]:
+    """The target's groups and splits."""
+    target = data.target
+    if isinstance(cv, Integral):
+        groups = copies(target.X, target.y) if target.groups is None else target.groups
+        return groups, target_splits(cv, target.domain, groups)
+    if len(target) == data.n_target:
+        return target.groups, target_splits(cv, target.domain, target.groups)
+    # The user's own splits count every row, so a neighbour stands in for each one that was set aside.
+    given = target.rows(np.searchsorted(target.positions, np.arange(data.n_target)).clip(max=len(target) - 1))
+    return target.groups, restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target)
 
 
 def _blended(

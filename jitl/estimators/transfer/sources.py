@@ -1,15 +1,16 @@
 """Looks at each source without the target's labels: is there anything in it, and does it agree with the others?"""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from jitl.data.domain import sampled_rows
+from jitl.data.record import Rows
 from jitl.estimators.transfer.fitting import Fitter, SourceFit
 from jitl.estimators.transfer.views import View
-from jitl.search.centres import sampled_rows
-from jitl.search.task import Domain
-from jitl.search.transfer.process import Learnt, learnt
+from jitl.search.transfer.process import Learnt
 
 # Smaller and further sources count only in the pool.
 _FEWEST_ROWS, _MOST_SOURCES = 10, 32
@@ -20,7 +21,7 @@ _PROBE_ROWS = 256
 
 class Source(NamedTuple):
     id: int  # of the first, in a pool
-    rows: Domain
+    rows: Rows
     parts: dict[int, float]
     fitted: SourceFit  # in the plain view
     error: float  # its process's, on its own rows
@@ -42,20 +43,20 @@ def held_out_error(view: View, y: np.ndarray, found: Learnt) -> float:
     return float(np.mean(((y - predictions) / (np.ptp(y) or 1)) ** 2)) + 1e-30
 
 
-def _examine(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray, which: np.ndarray) -> Source:
+def _examine(fitter: Fitter, view: View, rows: Rows, which: np.ndarray) -> Source:
     rows = rows if which.all() else rows.rows(which)
     Z, z = view.features(rows.X), view.label_warp(rows.y)
-    found = learnt(fitter.stream, Z, z)
+    found = fitter.learnt(Z, z)
     predictable = np.ptp(z) > 0 and found.gain > _RELATED * min(1, len(z) / _ROWS_TO_TELL)
     # Labels that mix two regimes can have a flat mean, but then their spread follows the features.
     informative = predictable or (
-        np.ptp(spread := np.abs(z - z.mean())) > 1e-9 and learnt(fitter.stream, Z, spread).gain > _RELATED
+        np.ptp(spread := np.abs(z - z.mean())) > 1e-9 and fitter.learnt(Z, spread).gain > _RELATED
     )
     fitted, related = fitter.source(view, Z, z, found.covariance), informative or len(z) < _ROWS_TO_TELL
     return Source(
-        int(ids[which][0]),
+        int(rows.ids[0]),
         rows,
-        parts_of(ids[which]),
+        parts_of(rows.ids),
         fitted,
         held_out_error(view, rows.y, found),
         informative,
@@ -63,17 +64,17 @@ def _examine(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray, which: n
     )
 
 
-def examined(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray) -> list[Source]:
+def examined(fitter: Fitter, view: View, rows: Rows) -> list[Source]:
     """The sources that are large enough to model on their own."""
-    distinct, counts = np.unique(ids, return_counts=True)
+    distinct, counts = np.unique(rows.ids, return_counts=True)
     largest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_SOURCES])
-    return [_examine(fitter, view, rows, ids, ids == distinct[i]) for i in largest if counts[i] >= _FEWEST_ROWS]
+    return [_examine(fitter, view, rows, rows.ids == distinct[i]) for i in largest if counts[i] >= _FEWEST_ROWS]
 
 
-def pooled(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray, sources: list[Source]) -> Source | None:
+def pooled(fitter: Fitter, view: View, rows: Rows, sources: list[Source]) -> Source | None:
     """The largest group of sources that agree up to an offset, as one, with those that are too small to tell."""
     judged = [source for source in sources if len(source.rows.y) >= _ROWS_TO_TELL]
-    included, y = np.ones(len(ids), bool), rows.y.copy()
+    ids, included, y = rows.ids, np.ones(len(rows), bool), rows.y.copy()
     if len(judged) > 1:
         probes = view.features(rows.X[sampled_rows(len(ids), _PROBE_ROWS)])
         curves = np.array([source.fitted.process(probes) for source in judged])
@@ -87,4 +88,4 @@ def pooled(fitter: Fitter, view: View, rows: Domain, ids: np.ndarray, sources: l
             y[ids == source.id] -= (level - levels[leader]) * view.label_warp.unit[0]
     if len(np.unique(ids[included])) < 2 or included.sum() < _FEWEST_ROWS:
         return None
-    return _examine(fitter, view, rows._replace(y=y), ids, included)
+    return _examine(fitter, view, replace(rows, labels=y[:, None]), included)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitl.estimators.scaling import moments
-from jitl.search.centres import sampled_rows
+from jitl.data.domain import Domain, sampled_rows
+from jitl.data.scaling import in_units, moments, spreads
 
 _SKEWED, _STRAIGHT = 0.5, 0.1
 _SAMPLE = 4096
@@ -33,17 +33,26 @@ class Warp(NamedTuple):
     unit: np.ndarray
 
     @classmethod
-    def of(cls, domains: list[np.ndarray], straighten: bool) -> "Warp":
-        """Each domain (rows, columns) counts equally in the unit, which is infinite for a constant."""
+    def of(cls, domains: list[np.ndarray], straighten: bool, units: np.ndarray | None = None) -> "Warp":
+        """Each domain (rows, columns) counts equally in the unit, which is infinite for a constant.
+
+        The encoding's `units`, where it has any, stay as they are.
+        """
         domains = [values[sampled_rows(len(values), _SAMPLE)] for values in domains if len(values)]
         pooled = np.vstack(domains)
-        origin, knee, bent = np.array([_bend(column) if straighten else (0, 1, 0) for column in pooled.T], float).T
+        units = np.full(pooled.shape[1], np.nan) if units is None else units
+        bends = [
+            _bend(column) if free else (0, 1, 0)
+            for column, free in zip(pooled.T, straighten & np.isnan(units), strict=True)
+        ]
+        origin, knee, bent = np.array(bends, float).T
         raw = cls(origin, knee, bent > 0, np.zeros(len(knee)), np.ones(len(knee)))
-        means, spreads = np.array([moments(raw._bent(rows), np.ones(len(rows))) for rows in domains]).swapaxes(0, 1)
-        unit = np.hypot.reduce(spreads, axis=0) / np.sqrt(len(domains))
+        domains = [raw._bent(rows) for rows in domains]
+        offset, own = moments(domains[-1], np.ones(len(domains[-1])))[0], np.array([spreads(rows) for rows in domains])
+        unit = np.hypot.reduce(own, axis=0) / np.sqrt(len(domains))
         # A source in other units must not flatten a feature for the target.
-        unit = np.where(spreads[-1] > 0, np.minimum(unit, _MOST_FLATTENED * spreads[-1]), unit)
-        return raw._replace(offset=means[-1], unit=np.where(unit > 0, unit, np.inf))
+        unit = np.where(own[-1] > 0, np.minimum(unit, _MOST_FLATTENED * own[-1]), unit)
+        return raw._replace(offset=offset, unit=in_units(unit, units))
 
     def _bent(self, values: np.ndarray) -> np.ndarray:
         if not self.bent.any():
@@ -88,15 +97,15 @@ class View(NamedTuple):
         return Z.clip(-_FARTHEST, _FARTHEST, out=Z)
 
 
-def views_of(X_source: np.ndarray, y_source: np.ndarray, X_target: np.ndarray, y_target: np.ndarray) -> list[View]:
+def views_of(source: Domain, target: Domain, units: np.ndarray) -> list[View]:
     """The plain view, and the straightened one if it differs."""
-    views = []
+    (X_source, y_source, _), (X_target, y_target, _), views = source, target, []
     # Without a source to scale by, the target's labels only put numbers near 1: no member's result depends on that.
     has_scale = len(y_source) > 0 and np.ptp(y_source) > 0
     for name, straighten in (("", False), (", log scale", True)):
         labels = Warp.of([(y_source if has_scale else y_target)[:, None]], straighten and has_scale)
         labels = labels._replace(unit=np.nan_to_num(labels.unit, posinf=1))
-        features = Warp.of([X_source, X_target], straighten)
+        features = Warp.of([X_source, X_target], straighten, units)
         if not straighten or labels.bent.any() or features.bent.any():
             views.append(View(name, features, labels))
     return views

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 
 from jitl.core import squared_distances
+from jitl.runtime.padding import pad, padded_rows
 from jitl.search.streaming import GaussianBasis, Stream
-from jitl.search.task import pad, padded_rows
 
 
 class AllRows:

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from jitl.core import Status
+from jitl.data.domain import Split, sampled_rows
+from jitl.runtime.padding import padded_rows, padded_size
 from jitl.search.batching import rows_of
-from jitl.search.centres import sample_size, sampled_rows
+from jitl.search.centres import sample_size
 from jitl.search.hardware import Hardware
 from jitl.search.sampling import restricted
 from jitl.search.scores import Scores
@@ -16,7 +18,7 @@ from jitl.search.settings import Settings, as_params, columns_of, distinct, prod
 from jitl.search.shift.all_rows import AllRows
 from jitl.search.shift.programs import Coefficients, Method, Outcome, Sample, Samples, evaluate_settings
 from jitl.search.streaming import LARGE_BLOCK, Stream
-from jitl.search.task import Split, padded_rows, padded_size, shares_of
+from jitl.search.task import shares_of
 
 
 @dataclass(frozen=True)

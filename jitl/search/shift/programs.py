@@ -13,10 +13,10 @@ from jax import Array, lax
 from jitl.core import squared_distances
 from jitl.core.kernels import gaussian
 from jitl.core.linalg import combine_rows, second_moments
+from jitl.runtime.padding import Leaf
 from jitl.search.batching import map_live, scan_live
 from jitl.search.scores import win_shares
 from jitl.search.shift.all_rows import AllRows
-from jitl.search.task import Leaf
 
 # In standard errors.
 _CLEAR_GAIN = 3

@@ -16,10 +16,10 @@ from jitl.core.linear_models import LOSSES
 from jitl.core.matching import kmm_dual_loss
 from jitl.core.nystrom import lower_moments, symmetric
 from jitl.core.precision import epsilon
+from jitl.runtime.padding import Leaf
 from jitl.search.hardware import program_jit
 from jitl.search.shift.all_rows import AllRows
 from jitl.search.streaming import GaussianBasis, Stream, summed
-from jitl.search.task import Leaf
 
 _MOST_PASSES = 200
 

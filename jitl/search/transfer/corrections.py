@@ -11,8 +11,9 @@ from scipy.special import gammaincinv
 from scipy.stats import qmc
 
 from jitl.core import Priors, average_processes, squared_distances
+from jitl.runtime.padding import Leaf, pad, padded_rows
 from jitl.search.hardware import bulk_jit, program_jit
-from jitl.search.task import Leaf, listed, pad, padded_rows
+from jitl.search.task import listed
 from jitl.search.transfer.nesting import Nesting
 from jitl.search.transfer.process import LearntBasis
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from jitl.search.task import Split
+from jitl.data.domain import Split
 
 # More splits than this are merged when they train the blend, which keeps leave-one-out affordable.
 _MOST_INNER_SPLITS = 5

@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array, lax
 
 from jitl.core import LearntKernel, learn_kernel, nystrom_dual, nystrom_features, nystrom_whitening, regress_on_source
-from jitl.search.centres import sampled_centres, sampled_rows
+from jitl.data.domain import sampled_rows
+from jitl.runtime.padding import Leaf, pad, padded_rows, padded_size
+from jitl.search.centres import sampled_centres
 from jitl.search.hardware import program_jit
 from jitl.search.scores import chunks_of
 from jitl.search.streaming import Stream, low_rank_numbers
-from jitl.search.task import Leaf, pad, padded_rows, padded_size
 
 _STEPS, _BATCH_ROWS = 30, 640
 # Sets of weights that share one pass over the rows.
@@ -46,12 +47,15 @@ class Learnt(NamedTuple):
     residuals: np.ndarray  # leave-one-out, at those rows
 
 
-def learnt(stream: Stream, X: np.ndarray, y: np.ndarray) -> Learnt:
-    """`learn_kernel` on standardised rows, with a new sample of them at each step."""
+def learnt(stream: Stream, X: np.ndarray, y: np.ndarray, in_units: np.ndarray) -> Learnt:
+    """`learn_kernel` on a new sample of the rows at each step. Columns are standardised unless `in_units` already."""
     count, size = min(len(y), _BATCH_ROWS), padded_size(min(len(y), _BATCH_ROWS))
     rows = np.array([np.resize(sampled_rows(len(y), count, step), size) for step in range(_STEPS)])
     seen, unit = X[np.unique(rows)], y.std() or 1
-    origin, scale = seen.mean(axis=0), 1 / np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.inf)
+    origin, scale = (
+        seen.mean(axis=0),
+        1 / np.where(np.ptp(seen, axis=0) > 0, np.where(in_units, 1, seen.std(axis=0)), np.inf),
+    )
     arrays = ((X[rows] - origin) * scale, (y[rows] - y.mean()) / unit, pad(np.ones(count), size))
     kernel, gain, residuals = jax.device_get(_learn_kernel(*(jnp.asarray(array, stream.dtype) for array in arrays)))
     covariance = Covariance(kernel, origin.astype(stream.dtype), scale.astype(stream.dtype))

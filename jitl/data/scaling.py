@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitl.estimators.inputs import Samples
-from jitl.search.task import Domain
+from jitl.data.domain import Domain
 
 # In standard deviations. Log losses and networks have no bound, so one row beyond this could decide a whole fit.
 FARTHEST = 6
@@ -42,6 +41,16 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     return values[0] + mean * size, np.where(deviation > 4 * np.finfo(float).eps, deviation * size, 0)
 
 
+def spreads(values: np.ndarray) -> np.ndarray:
+    """The deviations of `moments`, but where most rows share one value, outliers are judged among the others."""
+    found, middle = moments(values, np.ones(len(values)))[1], np.median(values, axis=0)
+    for column in np.flatnonzero(((values == middle).mean(axis=0) > 0.8) & (found > 0)):
+        distances = values[:, column] - middle[column]
+        reach = 3 * np.quantile(np.abs(distances[distances != 0]), 0.95, method="lower")
+        found[column] = max(found[column], reach * (distances / reach).clip(-1, 1).std())
+    return found
+
+
 def _widened(spread: np.ndarray, offset: np.ndarray, target: Domain) -> np.ndarray:
     """A feature that varies over three times as much in the target would swamp every distance, so its unit grows.
 
@@ -55,6 +64,11 @@ def _widened(spread: np.ndarray, offset: np.ndarray, target: Domain) -> np.ndarr
     return np.where(spread > 0, stepped, (target_spread > 0) * reach / 2)
 
 
+def in_units(spread: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """An infinite unit drops a feature that never varied, whose later values could only be arbitrary."""
+    return np.where(spread > 0, np.where(np.isnan(units), spread, units), np.inf)
+
+
 class Scaling(NamedTuple):
     feature_offset: np.ndarray
     feature_unit: np.ndarray
@@ -63,19 +77,27 @@ class Scaling(NamedTuple):
     feature_limit: float = np.inf
 
     @classmethod
-    def of(cls, samples: Samples, standardize: bool) -> "Scaling":
-        source, target = samples.source, samples.target
+    def of(cls, source: Domain, target: Domain, units: np.ndarray, standardize: bool) -> "Scaling":
+        """`units` are the encoding's."""
         reference = source if source.weights.any() else target
         offset, spread = moments(reference.X, reference.weights)
         if not standardize:
             # The kernel cannot see an offset, and removing it saves float32 from cancellation.
             return cls(offset, np.ones_like(offset), 0.0, 1.0)
-        spread = _widened(spread, offset, target)
+        spread = in_units(_widened(spread, offset, target), units)
         label_offset, label_spread = map(float, moments(reference.y, reference.weights))
         # No result depends on the unit when the source's labels are constant; it only has to keep numbers near 1.
         label_unit = label_spread or float(np.abs(target.y - label_offset).max()) or 1.0
-        # An infinite unit drops a feature that never varied, whose later values could only be arbitrary.
-        return cls(offset, np.where(spread > 0, spread, np.inf), label_offset, label_unit)
+        return cls(offset, spread, label_offset, label_unit)
+
+    @classmethod
+    def pooled(cls, domains: list[np.ndarray], units: np.ndarray, standardize: bool = True) -> "Scaling":
+        """For features alone, by the rows of all domains."""
+        rows = np.vstack(domains)
+        offset, spread = moments(rows, np.ones(len(rows)))
+        if not standardize:
+            return cls(offset, np.ones_like(spread), 0.0, 1.0)
+        return cls(offset, in_units(spread, units), 0.0, 1.0, FARTHEST)
 
     def features(self, X: np.ndarray) -> np.ndarray:
         scaled = X - self.feature_offset

@@ -1,0 +1,232 @@
+"""Settles an `Encoding` for the tables of a fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jitl.data.arguments import warn
+from jitl.data.cells import Cells, positions_of
+from jitl.data.dates import CYCLE_WIDTHS, Calendar, cycle
+from jitl.data.domain import sampled_rows
+from jitl.data.effects import FEWEST_ROWS, Additive
+from jitl.data.encoding import Encoding
+from jitl.data.far import tails_of
+from jitl.data.levels import GAP, Levels, family_of, joined_spellings, ranked, recurrence
+from jitl.data.scaling import moments, spreads
+from jitl.data.words import Words, occurrences, vocabulary
+
+# In this unit, two levels are as far apart as two rows usually are in a standardised column, times √2.
+_LEVEL_UNIT = 0.7
+# A cycle that the source's labels do not follow counts for this much, as the target's still may.
+_FADED = 0.3
+# Where a new row has a known level less often than this, a column holds ids or free text.
+_LEAST_RECURRENCE, _WORDY_RECURRENCE = 0.1, 0.9
+_FEWEST_LEVELS_WITH_EFFECTS = 6
+# No labelled target row has a value, although chance would have given it so many.
+_ROWS_TO_MISS = 8
+_SAMPLE = 4096
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The `cells` of a source, which may be empty, and of a target. No label of the target is here."""
+
+    cells: Cells
+    columns: list | None
+    y: np.ndarray | None  # the source's labels, standardised, if no source row is ever scored
+    ids: np.ndarray  # each source row's domain
+    absent: np.ndarray  # (2, columns): True where a domain's table has no such column
+    must_overlap: bool = False  # for weights from the features alone
+    sketches_words: bool = False
+    splits_tails: bool = False
+
+    def __call__(self) -> tuple[Encoding, np.ndarray]:
+        """Also returns the encoded source, whose rows each have effects from other rows' labels."""
+        encoding = self._of_numbers()
+        levels, wordy = self._categories(encoding.kinds)
+        words = {
+            at: Words.sketch(self.cells.spellings[at], terms) for at, terms in wordy.items() if self.sketches_words
+        }
+        encoding, held_out, faded = (
+            encoding._replace(levels=levels, words=words),
+            dict[tuple, np.ndarray](),
+            set[tuple](),
+        )
+        if self.y is not None and len(self.y) >= FEWEST_ROWS:
+            encoding, held_out, faded = self._with_effects(encoding, wordy)
+        idle = [at for at in positions_of(encoding.kinds, "category") if at not in levels and at not in encoding.words]
+        if idle:
+            warn(f"Column(s) {self._names(idle)} are not used: their texts hardly repeat, and no word in them helps.")
+        encoding = encoding._replace(kinds=_unused(encoding.kinds, idle))
+        if self.splits_tails:
+            numbers = [encoding.numbers(matrix) for matrix in self.cells.matrices]
+            encoding = encoding._replace(tails=tails_of(numbers, self.y))
+        source, origins = encoding.encoded(self.cells, self.cells.matrices[0]), np.array(encoding.origins)
+        for (position, place), values in held_out.items():
+            source[:, np.flatnonzero(origins == position)[place]] = values
+        return encoding._replace(units=self._units(encoding, faded)), source
+
+    def as_checkpoint_1(self) -> tuple[Encoding, np.ndarray]:
+        """The columns that a sweep's checkpoint of format 1 was scored on, which it must go on with."""
+        encoding, levels = Encoding.of_numbers(self.columns, 0)._replace(kinds=self.cells.kinds), {}
+        for position, spellings in self.cells.spellings.items():
+            _, first, level = np.unique([*map(family_of, spellings)], return_index=True, return_inverse=True)
+            counts = np.bincount(level[np.concatenate(self._spelled(position))])
+            gap = level[[spellings.index(GAP)] if GAP in spellings else []]
+            counts[gap] = 0
+            order = np.r_[np.lexsort([first, -counts])[: min(32, np.count_nonzero(counts > 1))], gap]
+            levels[position] = Levels(ranked(spellings, level, order), max(1, len(order)), np.zeros((0, 0), np.int8))
+        numbers = np.vstack([encoding.numbers(matrix) for matrix in self.cells.matrices])
+        marked = np.flatnonzero(np.isnan(numbers).any(axis=0))
+        encoding = encoding._replace(medians=np.array([*map(_median, numbers.T)]), marked=marked, levels=levels)
+        units = np.full(len(encoding.origins), np.nan)
+        return encoding._replace(units=units), encoding.encoded(self.cells, self.cells.matrices[0])
+
+    def _names(self, positions: list[int]) -> list:
+        return [self.columns[position] for position in positions] if self.columns else positions
+
+    def _spelled(self, position: int) -> list[np.ndarray]:
+        return [matrix[:, position].astype(int) for matrix in self.cells.matrices]
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        """(2, columns): how many rows of each domain have a value."""
+        known = np.array([len(matrix) - np.isnan(matrix).sum(axis=0) for matrix in self.cells.matrices])
+        for position, spellings in self.cells.spellings.items():
+            gap = spellings.index(GAP) if GAP in spellings else -1
+            known[:, position] = [np.count_nonzero(rows != gap) for rows in self._spelled(position)]
+        return known
+
+    def _lacking(self) -> tuple[list[int], list[int]]:
+        """The columns that the source lacks, and those that the target does. A seldom-measured one is neither."""
+        counts = np.array([[len(matrix)] for matrix in self.cells.matrices])
+        expected = (self._known / counts.clip(min=1))[::-1] * counts
+        lacks = (self._known == 0) & (expected >= np.minimum(_ROWS_TO_MISS, counts)) & (counts > 0) | self.absent
+        return np.flatnonzero(lacks[0]).tolist(), np.flatnonzero(lacks[1]).tolist()
+
+    def _of_numbers(self) -> Encoding:
+        (own, foreign), cells = self._lacking(), self.cells
+        unused = sorted(foreign + own * self.must_overlap)
+        for positions, domain in ((own, "target"), (foreign, "source")):
+            if positions:
+                fate = "They are not used" if positions[0] in unused else "They are learnt from the target alone"
+                warn(f"Only the {domain} has the column(s) {self._names(positions)}. {fate}. Is one misspelt?")
+        kinds = _unused(cells.kinds, unused)
+        calendars = {
+            at: Calendar.of([matrix[:, at] for matrix in cells.matrices], cells.zones[at], self.must_overlap)
+            for at in positions_of(kinds, "date")
+        }
+        if apart := [position for position, dates in calendars.items() if not dates.trend]:
+            warn(f"The target's dates in {self._names(apart)} lie outside the source's, so only their cycles count.")
+        encoding = Encoding.of_numbers(self.columns, 0)._replace(kinds=kinds, calendars=calendars)
+        counts, known = np.array([[len(matrix)] for matrix in cells.matrices]), self._known[:, encoding.numeric]
+        medians = np.median(np.vstack(self._sampled_numbers(encoding)), axis=0)
+        with_gaps = np.flatnonzero((known < counts).any(axis=0))
+        if len(with_gaps):
+            numbers = [encoding.numbers(matrix) for matrix in cells.matrices]
+            medians[with_gaps] = [_median(np.concatenate([X[:, column] for X in numbers])) for column in with_gaps]
+        # A marker of the source's missing column would only mark the source.
+        marked = [i for i in with_gaps if encoding.numeric[i] not in own or known[1, i] < counts[1, 0]]
+        return encoding._replace(medians=medians, marked=np.array(marked, int))
+
+    def _sampled_numbers(self, encoding: Encoding) -> list[np.ndarray]:
+        return [encoding.numbers(matrix[sampled_rows(len(matrix), _SAMPLE)]) for matrix in self.cells.matrices]
+
+    def _categories(self, kinds: tuple[str, ...]) -> tuple[dict[int, Levels], dict[int, list[str]]]:
+        """The levels of the columns whose texts repeat, and the vocabularies of those that may be free text."""
+        levels, wordy = {}, {}
+        for position in positions_of(kinds, "category"):
+            spellings, domains = self.cells.spellings[position], self._spelled(position)
+            level = joined_spellings(spellings, domains, self.y)
+            found = Levels.of(spellings, level, domains)
+            repeats = recurrence([level[rows] for rows in domains])
+            if repeats >= _LEAST_RECURRENCE or found.n_levels < 2 * _FEWEST_LEVELS_WITH_EFFECTS:
+                levels[position] = found
+            rarely_repeats = min(recurrence([level[rows]]) for rows in domains if len(rows) == max(map(len, domains)))
+            if (
+                rarely_repeats < _WORDY_RECURRENCE
+                and found.n_levels >= FEWEST_ROWS
+                and (terms := vocabulary(spellings))
+            ):
+                wordy[position] = terms
+        return levels, wordy
+
+    def _with_effects(self, encoding: Encoding, wordy: dict[int, list[str]]) -> tuple[Encoding, dict, set]:
+        """Also the source rows' held-out effects, by position and place among its columns, and the idle cycles."""
+        source, levels, words = self.cells.matrices[0], dict(encoding.levels), {}
+        many = {at: found for at, found in levels.items() if found.n_levels >= _FEWEST_LEVELS_WITH_EFFECTS}
+        cycles = [(position, name) for position, dates in encoding.calendars.items() for name in dates.cycles]
+        if not (many or wordy or cycles):
+            return encoding, {}, set()
+        assert self.y is not None
+        few = encoding._replace(levels={at: found for at, found in levels.items() if at not in many})
+        domains = self.ids[:, None] == np.unique(self.ids)[1 : _FEWEST_LEVELS_WITH_EFFECTS * 5]
+        columns, held_out = np.c_[few.encoded(self.cells, source), domains], {}
+        additive = Additive(columns, self.y)
+        rows = {
+            at: (found.find(self.cells.spellings[at])[self._spelled(at)[0]], found.n_levels)
+            for at, found in many.items()
+        }
+        for position, effect in additive.of_levels(rows).items():
+            levels[position] = levels[position]._replace(effects=effect.values)
+            held_out[position, levels[position].width - 1] = effect.held_out
+        for position, terms in wordy.items():
+            if found := additive.of_words(
+                occurrences(self.cells.spellings[position], terms)[self._spelled(position)[0]]
+            ):
+                words[position], held_out[position, -1] = Words(terms, found.values[:, None]), found.held_out
+        dateless = few._replace(calendars={at: dates._replace(cycles=()) for at, dates in few.calendars.items()})
+        others = (
+            Additive(np.c_[dateless.encoded(self.cells, source), domains, *held_out.values()], self.y)
+            if cycles
+            else additive
+        )
+        faded = {(position, name) for position, name in cycles if not others.supports(cycle(name, source[:, position]))}
+        return encoding._replace(levels=levels, words=words), held_out, faded
+
+    def _units(self, encoding: Encoding, faded: set) -> np.ndarray:
+        """Standardised one by one, the many columns of a category or a date would swamp the numbers."""
+        units = [*self._numeric_units(encoding), *[np.nan] * len(encoding.marked)]
+        for position, levels in encoding.levels.items():
+            rows = [levels.find(self.cells.spellings[position])[spelled] for spelled in self._spelled(position)]
+            unit = _LEVEL_UNIT / max(recurrence(rows), _LEAST_RECURRENCE)
+            units += [unit] * (levels.n_indicators + levels.signs.shape[1]) + [np.nan] * (levels.effects is not None)
+        for words in encoding.words.values():
+            units += [1 if self.sketches_words else np.nan] * words.loadings.shape[1]
+        for position, dates in encoding.calendars.items():
+            for name in dates.cycles:
+                units += [_LEVEL_UNIT / (_FADED if (position, name) in faded else 1)] * CYCLE_WIDTHS[name]
+        return np.array(units + [np.nan] * sum(tail.width for tail in encoding.tails) or [np.nan])
+
+    def _numeric_units(self, encoding: Encoding) -> np.ndarray:
+        sample = np.vstack(self._sampled_numbers(encoding))
+        sample, units = np.where(np.isnan(sample), encoding.medians, sample), np.full(sample.shape[1], np.nan)
+        # Where most rows have one value, such as a gap's, the usual robust spread takes all others for outliers.
+        for column in np.flatnonzero((sample == encoding.medians).mean(axis=0) > 0.8):
+            values = sample[:, [column]]
+            if (
+                not self.splits_tails
+                and (spread := spreads(values)[0]) > 1.5 * moments(values, np.ones(len(values)))[1]
+            ):
+                units[column] = spread
+        for column in np.flatnonzero(_is_rounding(sample.min(axis=0), sample.max(axis=0))):
+            values = np.unique(np.concatenate([encoding.numbers(X)[:, column] for X in self.cells.matrices]))
+            values = values[~np.isnan(values)]
+            # Whole numbers, and many different ones, are real changes beside a large offset.
+            if 1 < len(values) <= 8 and (values % 1).any() and _is_rounding(values[0], values[-1]):
+                units[column] = np.inf
+        return units
+
+
+def _is_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return high - low <= 2 * float(np.finfo(np.float32).eps) * np.abs(low)
+
+
+def _median(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else 0.0
+
+
+def _unused(kinds: tuple[str, ...], positions: list[int]) -> tuple[str, ...]:
+    return tuple("unused" if position in positions else kind for position, kind in enumerate(kinds))

@@ -1,0 +1,114 @@
+"""Turns `cv` into (train, test) splits of the labelled target rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold
+
+from jitl.data.arguments import blaming, checked_groups, domain_ids
+from jitl.data.cells import Cells
+from jitl.data.copies import copies, source_copies
+from jitl.data.domain import Domain, Split
+from jitl.data.labels import Labels, coded_classes
+from jitl.data.table import Table
+
+
+def target_splits(
+    cv: Any, target: Domain, groups: np.ndarray | None, seed: int | None = None, mind_copies: bool = True
+) -> list[Split]:
+    """A fold count gives runs of consecutive rows, or shuffled folds if there is a `seed`. `copies` stay together."""
+    with blaming("cv"):
+        splits = [
+            _checked(pair, len(target.y)) for pair in _pairs(5 if cv is None else cv, target, groups, seed, mind_copies)
+        ]
+    splits = [(train, test) for train, test in splits if target.weights[test].any()]
+    if not splits:
+        raise ValueError("cv gives no split with a test row to score.")
+    return splits
+
+
+class TargetFolds(BaseCrossValidator):
+    """A splitter for scikit-learn's searches over stacked rows, which tests labelled target rows only.
+
+    Every other row trains in every split, but for source rows that copy a target row, which would leak its label.
+
+    Parameters
+    ----------
+    sample_domain
+        One id for each stacked row, negative in the target.
+    cv
+        A fold count, a splitter or a list of (train, test) indices, over the labelled target rows.
+    """
+
+    __metadata_request__split: ClassVar = {"groups": True}
+
+    def __init__(self, sample_domain: Any, cv: Any = 5) -> None:
+        self.sample_domain = sample_domain
+        self.cv = cv
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
+        """Without y, every target row counts as labelled."""
+        table = Table.of("X", X)
+        ids, groups = domain_ids(self.sample_domain, len(table)), checked_groups(groups, "X", len(table))
+        labels = np.zeros(len(ids))
+        if y is not None:
+            given = Labels("y", y, "X", len(ids), optional=ids < 0)
+            cells = given.cells()
+            numeric = not any(isinstance(label, str) for label in cells)
+            labels = (given.numbers() if numeric else coded_classes([given])[1][0])[:, 0]
+        source, scored = np.flatnonzero(ids >= 0), np.flatnonzero((ids < 0) & ~np.isnan(labels))
+        if len(scored) < 2:
+            raise ValueError(f"sample_domain marks {len(scored)} labelled target row(s), and folds need at least 2.")
+        read = Cells.of([table])
+        rows = np.c_[np.nan_to_num(read.comparable(read.matrices[0]), nan=np.finfo(np.float32).min), labels]
+        target = Domain(rows[scored, :-1], labels[scored], np.ones(len(scored)))
+        copied = source[source_copies(*((rows[part, :-1], rows[part, -1:]) for part in (source, scored)))]
+        others = np.setdiff1d(np.arange(len(ids)), np.r_[scored, copied])
+        for train, test in target_splits(self.cv, target, None if groups is None else groups[scored]):
+            yield np.sort(np.r_[others, scored[train]]), scored[test]
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        if X is None:
+            X = np.arange(len(self.sample_domain))[:, None]
+        return sum(1 for _ in self.split(X, y, groups))
+
+
+def trainable(splits: list[Split]) -> list[Split]:
+    return [(train, test) for train, test in splits if len(train)]
+
+
+def by_copies(split: Callable[[np.ndarray], Iterable[Split]], units: np.ndarray | None, count: int) -> list[Split]:
+    """Folds of `count` rows, from those that `split` makes of the first row of each of their `copies`."""
+    units = np.arange(count) if units is None else units
+    folds = split(np.unique(units, return_index=True)[1])
+    return [(np.flatnonzero(np.isin(units, train)), np.flatnonzero(np.isin(units, test))) for train, test in folds]
+
+
+def _pairs(cv: Any, target: Domain, groups: np.ndarray | None, seed: int | None, mind_copies: bool) -> Iterable:
+    X, y, _ = target
+    if isinstance(cv, Integral):
+        if int(cv) < 2:
+            raise ValueError(f"a fold count must be at least 2, got {cv}.")
+        if len(y) == 1:
+            return [(np.arange(0), np.arange(1))]
+        if groups is not None:
+            return GroupKFold(min(int(cv), max(2, len(np.unique(groups))))).split(X, y, groups)
+        folds = partial(KFold, shuffle=seed is not None, random_state=seed)
+        units = copies(X, y) if mind_copies else None
+        return by_copies(lambda rows: folds(min(int(cv), len(rows))).split(rows), units, len(y))
+    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise ValueError(f"expected a fold count, a splitter or a list of (train, test) pairs, got {cv!r}.")
+    return cv.split(X, y, groups) if hasattr(cv, "split") else cv
+
+
+def _checked(pair: Any, count: int) -> Split:
+    try:
+        train, test = (np.arange(count)[np.asarray(part)] if len(part) else np.arange(0) for part in pair)
+    except IndexError as error:
+        raise ValueError(f"splits must index the {count} labelled target rows: {error}") from error
+    if len(np.union1d(train, test)) < len(train) + len(test):
+        raise ValueError("a split names a row twice, or in both its training and its test set.")
+    return train, test
