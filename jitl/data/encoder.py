@@ -123,12 +123,12 @@ class Encoder:
         counts, known = np.array([[len(matrix)] for matrix in cells.matrices]), self._known[:, encoding.numeric]
         medians = np.median(np.vstack(self._sampled_numbers(encoding)), axis=0)
         with_gaps = np.flatnonzero((known < counts).any(axis=0))
-        if len(with_gaps):
-            numbers = [encoding.numbers(matrix) for matrix in cells.matrices]
-            medians[with_gaps] = [_median(np.concatenate([X[:, column] for X in numbers])) for column in with_gaps]
+        numbers = [encoding.numbers(matrix) for matrix in cells.matrices if len(matrix)]
+        ranges = [extreme.reduce([medians, *map(extreme.reduce, numbers)]) for extreme in (np.fmin, np.fmax)]
+        medians[with_gaps] = [_median(np.concatenate([X[:, column] for X in numbers])) for column in with_gaps]
         # A marker of the source's missing column would only mark the source.
         marked = [i for i in with_gaps if encoding.numeric[i] not in own or known[1, i] < counts[1, 0]]
-        return encoding._replace(medians=medians, marked=np.array(marked, int))
+        return encoding._replace(medians=medians, marked=np.array(marked, int), ranges=np.nan_to_num(ranges))
 
     def _sampled_numbers(self, encoding: Encoding) -> list[np.ndarray]:
         return [encoding.numbers(matrix[sampled_rows(len(matrix), _SAMPLE)]) for matrix in self.cells.matrices]

@@ -12,6 +12,9 @@ from jitl.data.levels import GAP, Levels
 from jitl.data.table import Table, check_columns
 from jitl.data.words import Words
 
+# In ranges of a column: a new value so far outside it draws a warning.
+_FAR = 10
+
 
 class Encoding(NamedTuple):
     """Encoded rows hold the `numeric` columns, with their medians at gaps, and markers of those gaps.
@@ -30,6 +33,7 @@ class Encoding(NamedTuple):
     tails: list[Tail]
     ignored: list  # names that a table may have beside the `columns`
     notation: dict[str, str]  # by name: how the training files wrote a column, for the command line
+    ranges: np.ndarray | None = None  # (2, numeric): the least and the greatest value in the fit
     fences: np.ndarray | None = None  # (3, numeric): models of format 1 read a value outside the first two as the third
 
     @classmethod
@@ -111,7 +115,7 @@ class Encoding(NamedTuple):
         return np.hstack([numbers, *parts], dtype=np.float64) if parts else numbers
 
     def _warn_of_news(self, table: Table, cells: Cells) -> None:
-        (matrix,), numeric = cells.matrices, self.numeric
+        (matrix,), numeric, numbers = cells.matrices, self.numeric, self.numbers(cells.matrices[0])
         for position, levels in self.levels.items():
             spellings, rows = cells.spellings[position], matrix[:, position].astype(int)
             if (unseen := levels.find(spellings)[rows] < 0).any() and position not in self.words:
@@ -120,6 +124,16 @@ class Encoding(NamedTuple):
                     f"{table.name_of(position)} has {unseen.sum():,} value(s) that the fit has never seen, such as "
                     f"{'a gap' if example == GAP else repr(example)}. They count as none of its levels."
                 )
-        if len(gaps := np.flatnonzero(np.isnan(matrix).any(axis=0)[numeric])):
-            for column in np.setdiff1d(gaps, self.marked)[:1]:
-                warn(f"{table.name_of(numeric[column])} has gaps, and had none in the fit. They count as its median.")
+        low, high = numbers.min(axis=0), numbers.max(axis=0)
+        for column in np.setdiff1d(np.flatnonzero(np.isnan(low)), self.marked) if np.isnan(low).any() else ():
+            warn(f"{table.name_of(numeric[column])} has gaps, and had none in the fit. They count as its median.")
+        if self.ranges is not None:
+            least, most = self.ranges
+            reach = np.where(most > least, _FAR * (most - least), np.inf)
+            if np.isnan(low).any():
+                low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+            for column in np.flatnonzero((low < least - reach) | (high > most + reach)):
+                warn(
+                    f"{table.name_of(numeric[column])} has a value far outside those of the fit, so its row's result "
+                    "is a guess. If that value stands for a gap, write NaN instead."
+                )

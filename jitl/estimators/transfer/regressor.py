@@ -14,10 +14,12 @@ from jitl.data.copies import copies
 from jitl.data.domain import Split
 from jitl.data.folds import target_splits
 from jitl.data.parsing import Needs, parse
-from jitl.data.record import Data, joined
+from jitl.data.record import Data, Rows, joined
+from jitl.data.table import Table
 from jitl.estimators.base import JitlEstimator, Regressor, WeightingEstimator
 from jitl.estimators.checks import checked_centres, checked_dtype, checked_number
 from jitl.estimators.outside import reads_table
+from jitl.estimators.transfer.beyond import Beyond, beyond
 from jitl.estimators.transfer.fitting import Fitter, pilot_rows
 from jitl.estimators.transfer.members import Candidate, Member, Outside
 from jitl.estimators.transfer.recipe import Recipe
@@ -67,6 +69,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     member_shares_: dict[str, float]
     _blend: list[tuple[float, Member]]
+    _beyond: Beyond | None = None
     _report: TransferReport | None
     _held_out_errors: np.ndarray
 
@@ -106,7 +109,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
             fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers)
             members = {name: Outside(model, _reads_table(model, data)) for name, model in outside.items()}
             candidates, weights = Recipe(fitter, members, len(np.unique(ids)) > 1).candidates(source)
-        attributes = _blended(candidates, nesting, target.y, groups, np.unique(ids).tolist())
+        attributes = _blend_of(candidates, nesting, source, target.y, groups)
         attributes |= {
             "weights_": data.at_given_rows(weights * data.n_source / max(1, len(ids))),
             "n_copies_": data.n_copies,
@@ -118,12 +121,12 @@ class TransferRegressor(Regressor, WeightingEstimator):
         """Predict the target's label for each row of X."""
         table = self._checked_table(X, sample_domain)
         rows, blocks = self._encoding(table), chunks_of(np.arange(len(table)), _ROWS_AT_ONCE)
-        return np.concatenate(
-            [
-                np.sum([share * member(rows[at], table.rows(at)) for share, member in self._blend], axis=0)
-                for at in blocks
-            ]
-        )
+        return np.concatenate([self._blended(rows[block], table.rows(block)) for block in blocks])
+
+    def _blended(self, X: np.ndarray, table: Table) -> np.ndarray:
+        each = np.array([member(X, table) for _, member in self._blend])
+        blended = np.sum([share * own for (share, _), own in zip(self._blend, each, strict=True)], axis=0)
+        return blended if self._beyond is None else self._beyond(blended, each[self._beyond.member])
 
     def predict_interval(self, X: ArrayLike, confidence: float = 0.9) -> np.ndarray:
         """The lower and upper ends (rows, 2) of intervals that hold this share of new target labels, on average.
@@ -191,8 +194,8 @@ def _folded(data: Data, cv: Any) -> tuple[np.ndarray | None, list[Split]]:
     return target.groups, restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target)
 
 
-def _blended(
-    candidates: list[Candidate], nesting: Nesting, y: np.ndarray, groups: np.ndarray | None, sources: list[int]
+def _blend_of(
+    candidates: list[Candidate], nesting: Nesting, source: Rows, y: np.ndarray, groups: np.ndarray | None
 ) -> dict[str, Any]:
     residuals = y - np.array([candidate.predictions for candidate in candidates])
     failed = [
@@ -210,10 +213,15 @@ def _blended(
     report = None
     if nesting.outer:
         tested = np.concatenate([layer.test for layer in nesting.outer])
-        source_shares = {source: sum(share * c.sources.get(source, 0) for share, c in pairs) for source in sources}
+        source_shares = {
+            i: sum(share * c.sources.get(i, 0) for share, c in pairs) for i in np.unique(source.ids).tolist()
+        }
         report = TransferReport.of(held_out, tested, groups, member_shares, source_shares)
+    outer = beyond(candidates, shares, source, y)
+    kept = [index for index, share in enumerate(shares) if share or (outer and outer.member == index)]
     return {
-        "_blend": [(share, candidate.member) for share, candidate in pairs if share],
+        "_blend": [(pairs[index][0], candidates[index].member) for index in kept],
+        "_beyond": outer and outer._replace(member=kept.index(outer.member)),
         "_held_out_errors": np.sort(np.abs(held_out[0])),
         "_report": report,
         "member_shares_": member_shares,
