@@ -25,6 +25,7 @@ from jitl.data.words import Words
 from jitl.estimators.neural.network import TrainedNetwork
 from jitl.estimators.predictor import Predictor
 from jitl.estimators.shift.base import Expansion
+from jitl.estimators.transfer.beyond import Beyond
 from jitl.estimators.transfer.forest import Forest
 from jitl.estimators.transfer.members import Corrected, Direct, Guess, Outside, Process
 from jitl.estimators.transfer.report import TransferReport
@@ -40,6 +41,7 @@ _RECORDS: dict[str, type] = {
             Corrected,
             Direct,
             Calendar,
+            Beyond,
             Tail,
             Levels,
             Words,

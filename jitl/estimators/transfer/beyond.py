@@ -9,7 +9,7 @@ from jitl.data.record import Rows
 from jitl.estimators.transfer.members import Candidate, Corrected
 
 # In ranges of the target's labels: where the hand-over begins, and how long it takes.
-_MARGIN, _RAMP = 0.5, 1.0
+_MARGIN, _RAMP = 0.25, 0.5
 # Corrected sources with this much of the blend have shown that they can be believed.
 _TRUSTED_SHARE = 0.25
 _EXTREME_ROWS = 8
