@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from jitl.tables.features import Choices, chosen_features, known_features, stacked_features
-from jitl.tables.reading import read_sheet
-from jitl.tables.writing import write_table
+from jitl.files.tables.features import Choices, chosen_features, known_features, stacked_features
+from jitl.files.tables.reading import read_sheet
+from jitl.files.tables.writing import write_table
 
 CLEAN = "mass kg,site,y\n1200.5,north,0.25\n-3,south east,\n7.125,NA,1\n"
 FEATURES = {"mass kg": False, "site": True, "y": False}

@@ -11,11 +11,11 @@ import pandas as pd
 
 import jitl
 from jitl.cli.problem import Problem, estimator_of, read_sheets
-from jitl.data.encoding import encoded_domains
-from jitl.tables.features import known_features
-from jitl.tables.reading import read_sheet
-from jitl.tables.sheet import Sheet
-from jitl.tables.writing import write_table
+from jitl.estimators.encoding import encoded_domains
+from jitl.files.tables.features import known_features
+from jitl.files.tables.reading import read_sheet
+from jitl.files.tables.sheet import Sheet
+from jitl.files.tables.writing import write_table
 
 
 def _described(params: dict[str, Any]) -> str:

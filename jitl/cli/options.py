@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jitl import __version__
-from jitl.tables.paths import split_sheet
+from jitl.files.tables.paths import split_sheet
 
 _TUNED = ("DITL", "KLITL", "WeightedKernelRidge", "FeatureAugmentedRidge", "OneStepRegressor", "OneStepClassifier")
 _UNTUNED = ("TransferRegressor", "TwoStageTrAdaBoost", "ImportanceWeighted", "DIWRegressor", "DIWClassifier")

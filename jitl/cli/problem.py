@@ -11,9 +11,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 import jitl
-from jitl.tables.features import Choices, check_units, chosen_features, stacked_features
-from jitl.tables.reading import read_sheet
-from jitl.tables.sheet import Sheet, category_of
+from jitl.files.tables.features import Choices, check_units, chosen_features, stacked_features
+from jitl.files.tables.reading import read_sheet
+from jitl.files.tables.sheet import Sheet, category_of
 
 
 def read_sheets(options: Namespace) -> list[Sheet]:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import pandas as pd
 
 from jitl.atomic import replacing
-from jitl.tables.numbers import TEXT
+from jitl.files.tables.numbers import TEXT
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 # A spreadsheet would run these as formulas. A number with a sign is none.

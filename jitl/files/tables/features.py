@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jitl.data.encoding import holds_ids
-from jitl.tables.reading import UNNAMED
-from jitl.tables.sheet import Sheet, category_of, key_of
+from jitl.estimators.encoding import holds_ids
+from jitl.files.tables.reading import UNNAMED
+from jitl.files.tables.sheet import Sheet, category_of, key_of
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row|#)|.*[a-z](Id|ID)")
 # Integers that never repeat count as ids once chance would have repeated them this often.

@@ -16,9 +16,9 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from jitl.tables.numbers import TEXT, as_text
-from jitl.tables.paths import WORKBOOKS, split_sheet
-from jitl.tables.sheet import Sheet, key_of
+from jitl.files.tables.numbers import TEXT, as_text
+from jitl.files.tables.paths import WORKBOOKS, split_sheet
+from jitl.files.tables.sheet import Sheet, key_of
 
 _SEPARATORS = "\t;,|"
 _HEADER_WITHIN, _ROWS_AT_ONCE = 100, 20_000
