@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jitl.estimators.encoding import holds_ids
+from jitl.files.tables.notation import Notation, known_dates, known_numbers, stacked_dates, stacked_numbers
 from jitl.files.tables.reading import UNNAMED
-from jitl.files.tables.sheet import Sheet, category_of, key_of
+from jitl.files.tables.sheet import Sheet
+from jitl.files.tables.text import categories, key_of
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row|#)|.*[a-z](Id|ID)")
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row[\W_]?(names?|number|num|no|id)?|#)|.*[a-z](Id|ID)")
 # Integers that never repeat count as ids once chance would have repeated them this often.
 _EXPECTED_REPEATS = 20
+_MANY_LEVELS = 32
+_REMEDY = "Mend it, leave it blank, or name the column in --text or --drop."
 
 
 class Choices(NamedTuple):
@@ -25,117 +28,124 @@ class Choices(NamedTuple):
     text: Sequence[str] = ()
     keep: Sequence[str] = ()
     reserved: Sequence[str] = ()  # the label and the groups
+    partial: bool = False  # whether a feature may be absent from some files
+
+
+class Features(NamedTuple):
+    table: pd.DataFrame
+    notation: dict[str, str]
 
 
 def _counts_rows(values: np.ndarray) -> bool:
-    whole = (values == values.round()).all() and len(np.unique(values)) == len(values)
+    if not (values == values.round()).all() or len(np.unique(values)) < len(values):
+        return False
     years = (values >= 1700).all() and (values <= 2200).all()
     # A short run that starts well above 1 may be a designed sweep, such as 20 to 80 degrees.
     designed = 1 < abs(values.min()) < 1000 and len(values) <= 200
-    return bool(
-        whole and not years and not designed and len(values) ** 2 > 2 * _EXPECTED_REPEATS * (np.ptp(values) + 1)
-    )
+    return not years and not designed and len(values) ** 2 / (2 * _EXPECTED_REPEATS) > np.ptp(values) + 1
 
 
 def _kind(name: str, sheets: Sequence[Sheet]) -> str:
     kinds = {sheet.kind(sheet.column(name)) for sheet in sheets}
-    return next(kind for kind in ("number", "date", "text", "empty") if kind in kinds)
+    return next(kind for kind in ("date", "duration", "number", "category", "empty") if kind in kinds)
 
 
-def _values(sheet: Sheet, name: Any, is_text: bool) -> Any:
-    column = sheet.column(name, ", which is a feature")
-    return category_of(sheet.cells[column]).to_numpy(object, na_value=None) if is_text else sheet.numbers(column)
+def _parts(name: str, kind: str, sheets: Sequence[Sheet]) -> tuple[list[Any], Notation | None]:
+    """A column's values in each sheet."""
+    if kind == "category":
+        return [categories(sheet.cells[sheet.column(name)]) for sheet in sheets], None
+    if kind == "duration":
+        return [sheet.durations(sheet.column(name)) for sheet in sheets], None
+    return stacked_dates(sheets, name) if kind == "date" else stacked_numbers(sheets, name, _REMEDY)
 
 
-def _no_feature(name: str, sheets: Sequence[Sheet], as_text: bool) -> str | None:
-    """Why a column of these sheets should be left out, if it should."""
-    if name.startswith(UNNAMED):
-        return "no name"
-    kind = "text" if as_text else _kind(name, sheets)
-    if kind in ("date", "empty"):
-        return "dates or times" if kind == "date" else "empty"
-    if _ID_NAME.fullmatch(name) and not as_text:
-        return "ids"
-    columns = [pd.Series(_values(sheet, name, kind == "text")) for sheet in sheets]
-    if kind == "text" and not as_text and holds_ids(pd.concat(columns)):
-        return "ids or free text"
-    if kind == "number" and _counts_rows(max(columns, key=len).to_numpy()):
+def _no_feature(kind: str, parts: list[Any]) -> str | None:
+    """Why a column with these values should be left out, if it should."""
+    if kind == "empty":
+        return "empty"
+    if kind == "number" and _counts_rows(max(parts, key=len)):
         return "row numbers or ids"
-    return "constant in each file" if all(column.nunique(dropna=False) == 1 for column in columns) else None
+    return "constant in each file" if all(len(pd.unique(part)) == 1 for part in parts) else None
 
 
-def chosen_features(sheets: Sequence[Sheet], choices: Choices) -> dict[str, bool]:
-    """The features, and whether each is text. They are sorted, so that the order of a file's columns does not count."""
-    for name in (*choices.drop, *choices.text, *choices.keep):
+def _stacked(parts: list[Any], present: np.ndarray, kind: str) -> Any:
+    if kind in ("number", "empty"):
+        values = np.full(len(present), np.nan)
+        values[present] = np.concatenate(parts)
+        return values
+    column = pd.concat(parts).set_axis(np.flatnonzero(present)).reindex(range(len(present)))
+    return _categorical(column) if kind == "category" else column
+
+
+def _categorical(text: pd.Series) -> pd.Categorical:
+    return pd.Categorical(text.to_numpy(object, na_value=None))
+
+
+def _candidates(sheets: Sequence[Sheet], choices: Choices) -> list[str]:
+    """Sorted, so that the order of a file's columns does not count."""
+    for name in (*choices.features, *choices.drop, *choices.text, *choices.keep):
         next((sheet for sheet in sheets if sheet.find(name)), sheets[0]).column(name)
-    names = [sheets[0].column(name) for name in choices.features] or list(sheets[0].cells)
-    for sheet in () if choices.features else sheets[1:]:
-        known = set(map(key_of, names))
-        names += [name for name in sheet.cells if key_of(name) not in known]
-    features, left_out = {}, []
-    for name in sorted(names, key=key_of):
-        holders = [sheet for sheet in sheets if sheet.find(name)]
-        if any(holders[0].find(other) == holders[0].find(name) for other in (*choices.drop, *choices.reserved)):
+    names: list[str] = []
+    for sheet in sheets:
+        known, own = set(map(key_of, names)), filter(None, map(sheet.find, choices.features or sheet.cells))
+        names += [name for name in dict.fromkeys(own) if key_of(name) not in known]
+    unwanted = {sheet.find(name) for sheet in sheets for name in (*choices.drop, *choices.reserved)}
+    return sorted((name for name in names if name not in unwanted), key=key_of)
+
+
+def training_features(sheets: Sequence[Sheet], choices: Choices) -> Features:
+    """The sheets' rows, one below the other."""
+    columns, notations, left_out = {}, {}, []
+    wanted, as_text = set(map(key_of, (*choices.features, *choices.keep))), set(map(key_of, choices.text))
+    for name in _candidates(sheets, choices):
+        holds, optional = [bool(sheet.find(name)) for sheet in sheets], key_of(name) not in wanted
+        holders, is_text = [sheet for sheet in sheets if sheet.find(name)], key_of(name) in as_text
+        if optional and not is_text and (name.startswith(UNNAMED) or _ID_NAME.fullmatch(name)):
+            left_out.append(f"{name!r} ({'no name' if name.startswith(UNNAMED) else 'ids'})")
             continue
-        as_text = key_of(name) in map(key_of, choices.text)
-        cause = (
-            None
-            if choices.features or key_of(name) in map(key_of, choices.keep)
-            else _no_feature(name, holders, as_text)
-        )
-        if cause:
+        kind = "category" if is_text else _kind(name, holders)
+        try:
+            parts, notation = _parts(name, kind, holders)
+        except ValueError as error:
+            # Tables often carry a date that matters little, which is no reason to stop.
+            if not optional or kind not in ("date", "duration"):
+                raise
+            warnings.warn(f"Left out {name!r}. {error}", stacklevel=2)
+            continue
+        if optional and (cause := _no_feature(kind, parts)):
             left_out.append(f"{name!r} ({cause})")
             continue
-        for sheet in sheets:
-            sheet.column(name, f", which {holders[0].name} has: add it, or name it in --drop")
-        features[name] = as_text or _kind(name, sheets) == "text"
+        if not all(holds) and not choices.partial:
+            lacking = sheets[holds.index(False)]
+            describes_rows = kind == "category" and pd.concat(parts).nunique() > _MANY_LEVELS
+            if optional and (describes_rows or kind in ("date", "duration")):
+                warnings.warn(f"Left out {name!r}, which {lacking.name} lacks.", stacklevel=2)
+                continue
+            lacking.column(name, f", which {holders[0].name} has: add it, or name it in --drop")
+        columns[name] = _stacked(parts, np.repeat(holds, [len(sheet.cells) for sheet in sheets]), kind)
+        notations |= {name: notation.dumps()} if notation and any(notation) else {}
     if left_out:
         warnings.warn(f"Left out {', '.join(left_out)}. To use one, name it in --keep.", stacklevel=2)
-    if not features:
+    if not columns:
         raise ValueError(f"{sheets[0].name} has no column left to use as a feature.")
-    return features
+    return Features(pd.DataFrame(columns), notations)
 
 
-def check_units(sheets: Sequence[Sheet], name: str) -> None:
-    """Refuse a number column that is in other currencies in two files, or is 12% in one and 12 in another."""
-    units = {sheet.readings[sheet.column(name)].unit: sheet for sheet in sheets}
-    if units.keys() == {"", "%"}:
-        plain, shares = (np.nan_to_num(units[unit].numbers(units[unit].column(name))) for unit in ("", "%"))
-        agree = np.abs(plain).max() <= 3 * max(1, np.abs(shares).max())
-    else:
-        agree = len(units.keys() - {""}) <= 1
-    if not agree:
-        found = " but ".join(f"{unit or 'no unit'} in {sheet.name}" for unit, sheet in units.items())
-        raise ValueError(f"The column {name!r} has {found}. Write it alike in both.")
-
-
-def stacked_features(sheets: Sequence[Sheet], features: Mapping[str, bool]) -> pd.DataFrame:
-    for name in (name for name, is_text in features.items() if not is_text):
-        check_units(sheets, name)
-    columns = {
-        name: np.concatenate([_values(sheet, name, text) for sheet in sheets]) for name, text in features.items()
-    }
-    return pd.DataFrame(
-        {name: pd.Categorical(values) if features[name] else values for name, values in columns.items()}
-    )
-
-
-def known_features(sheet: Sheet, names: Sequence[Any], levels: Mapping[int, list]) -> pd.DataFrame:
-    """A fitted model's features. `levels` has the categories of those that are text, by position."""
-    table = {}
-    for position, name in enumerate(names):
-        table[name] = values = _values(sheet, name, position in levels)
-        if position in levels:
-            known = pd.Series([level for level in levels[position] if level is not None], dtype=object)
-            cells, plain = sheet.cells[sheet.column(name)].astype(object), pd.Series(values, sheet.cells.index, object)
-            # A model fitted in Python may tell "a" from "A".
-            matched = cells.where(cells.isin(known), plain.map(dict(zip(category_of(known), known, strict=True))))
-            unseen = (matched.isna() & plain.notna()).to_numpy()
-            if unseen.any():
-                warnings.warn(
-                    f"{sheet.place(sheet.column(name), unseen)}: {unseen.sum()} value(s), such as "
-                    f"{values[unseen][0]!r}, were rare or absent in training, and count as no known category.",
-                    stacklevel=2,
-                )
-            table[name] = pd.Series(np.where(unseen, values, matched), dtype=object)
-    return pd.DataFrame(table)
+def known_features(sheet: Sheet, kinds: Mapping[Any, str], notations: Mapping[str, str]) -> pd.DataFrame:
+    """A fitted model's features, read as they were in training."""
+    table: dict[Any, Any] = {}
+    for name, kind in kinds.items():
+        if kind == "unused":
+            table[name] = np.full(len(sheet.cells), np.nan)
+            continue
+        column = sheet.column(name, ", which is a feature")
+        known = Notation.loads(notations[name]) if name in notations else None
+        if kind == "category":
+            table[name] = _categorical(categories(sheet.cells[column]))
+        elif kind == "duration":
+            table[name] = sheet.durations(column).array
+        else:
+            table[name] = (
+                known_dates(sheet, column, known).array if kind == "date" else known_numbers(sheet, column, known)
+            )
+    return pd.DataFrame(table, sheet.cells.index)

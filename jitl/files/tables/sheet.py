@@ -1,62 +1,56 @@
 """One file's table, and the meaning of its columns."""
 
-import re
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jitl.files.tables.numbers import CURRENCY, Readings, as_text
+from jitl.files.tables.numbers import CURRENCY, Readings
+from jitl.files.tables.text import folded, key_of
+from jitl.files.tables.times import ORDERS, Dates, durations, looks_like_date
 
-_MONTH = (
-    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
-    r"|nov(?:ember)?|dec(?:ember)?)\b\.?"
-)
-_DATE = (
-    rf"\d{{1,4}}[-/.] ?\d{{1,2}}[-/.] ?\d{{1,4}}(?:[ t,].*)?|\d{{4}}-\d\d|(?:\d+ days?,? )?\d+:\d\d.*"
-    rf"|(?:[a-z]+, )?(?:\d+[-. ]+{_MONTH}|{_MONTH}[- ]+\d).*"
-)
 # Such as "<5", "3.5 kg", "1.2 ± 0.4" or "US$10": a number in all but form. Bands such as 18-25, and hashes, are none.
 _NEARLY_A_NUMBER = rf"(?:[a-z]{{0,3}}{CURRENCY}|usd|eur|gbp|chf|cad|aud|jpy|kr|ca\.|[^\w#])*\d"
 _BAND_OR_HASH = "\\d+ ?[-\u2013] ?\\d+\\D*|[\\da-f-]*[a-f][\\da-f-]{6,}"
+_CODE_OR_PROSE = r"\d+(?:[-/.:]\d+){2,}.*|\d+:\d+|.*[a-z]{2} [a-z]{2}.*"
 _USUAL_MARKS = {",": ".", ";": ",", None: "."}
-
-
-def key_of(name: Any) -> str:
-    """What is left of a column's name once case, spaces and underscores do not count."""
-    return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
-
-
-def category_of(cells: pd.Series) -> pd.Series:
-    """Text in which case and spacing do not count, and 1.0 is 1. Only a blank is a gap: "NA" may be a place."""
-    text = as_text(cells).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True).str.normalize("NFC")
-    return text.mask(text == "")
+MEND = "Mend it, or leave it blank."
+# Enough rows to tell what a column holds.
+_SAMPLE = 2000
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """`cells` holds the values as the file has them, and is indexed by their line."""
+    """`cells` holds the values as the file has them. It is indexed by their line, and its columns' names are tidied."""
 
     name: str
     cells: pd.DataFrame
+    header: tuple[str, ...]  # as the file spells it
     separator: str | None = None  # for a text file
+    parquet: Path | None = None
+    asides: frozenset[int] = frozenset()  # lines that are not laid out as rows, and repeats of the header
     decimal: str | None = None  # where the user has said
+    date_order: str | None = None  # likewise
+
+    def without(self, rows: np.ndarray) -> "Sheet":
+        return replace(self, cells=self.cells[~rows]) if rows.any() else self
 
     def find(self, name: Any) -> str | None:
         """The column with this name or, failing that, with its key."""
-        matches = [name] if name in self.cells else [own for own in self.cells if key_of(own) == key_of(name)]
+        matches = [name] if name in self.cells else self._by_key.get(key_of(name), [])
         if len(matches) > 1:
             raise ValueError(f"{self.name}: the columns {matches} could each be {name!r}. Rename one.")
         return matches[0] if matches else None
 
     def column(self, name: Any, remedy: str = "") -> str:
-        found, names = self.find(name), list(self.cells)
+        found = self.find(name)
         if found is None:
+            names = list(self.cells)
             close = get_close_matches(str(name), names, 1)
             listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
             hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are {listed}."
@@ -68,44 +62,66 @@ class Sheet:
         line = self.cells.index[np.argmax(where)]
         return f"{self.name}, column {column!r}, {'line' if self.separator else 'row'} {line}"
 
+    def _fault(self, column: str, where: np.ndarray, complaint: str) -> ValueError:
+        return ValueError(f"{self.place(column, where)}: '{self.cells[column][where].iloc[0]}' {complaint}")
+
     def kind(self, column: str) -> str:
-        """One of "empty", "number", "date" and "text". A column of numbers may still hold a bad cell."""
-        readings = self.readings[column]
+        """One of "empty", "number", "date", "duration" and "category". The middle three may still hold a bad cell."""
+        if column not in self._kinds:
+            self._kinds[column] = self._kind(column)
+        return self._kinds[column]
+
+    def _kind(self, column: str) -> str:
+        readings, cells = self.readings[column], self.cells[column]
         if readings.gaps.all():
             return "empty"
         if readings.marks():
             return "number"
-        text = as_text(self.cells[column])[~readings.gaps]
-        if text.str.fullmatch(_DATE).mean() > 0.9:
-            return "date"
-        numeric = ~np.isnan(readings.values["."][~readings.gaps]) | (
-            text.str.match(_NEARLY_A_NUMBER) & ~text.str.fullmatch(_BAND_OR_HASH)
+        if cells.dtype.kind in "mM":
+            return "date" if cells.dtype.kind == "M" else "duration"
+        text = folded(cells)[~readings.gaps]
+        sample = text.iloc[:: len(text) // _SAMPLE + 1]
+        if looks_like_date(sample).mean() > 0.5:
+            dates = Dates.of(sample, np.zeros(len(sample), bool))
+            return "date" if pd.concat(dates.values, axis=1).notna().any(axis=1).mean() > 0.8 else "category"
+        if sample.str.contains(r"\d").mean() > 0.8 and durations(sample).notna().mean() > 0.8:
+            return "duration"
+        numeric = ~np.isnan(readings.values[readings.best_mark()][~readings.gaps]) | (
+            text.str.match(_NEARLY_A_NUMBER) & ~text.str.fullmatch(f"(?:{_BAND_OR_HASH}|{_CODE_OR_PROSE})")
         )
-        return "number" if max(numeric.mean(), numeric[~text.duplicated()].mean()) > 0.5 else "text"
+        return "number" if max(numeric.mean(), numeric[~text.duplicated()].mean()) > 0.5 else "category"
 
-    def numbers(self, column: str) -> np.ndarray:
-        """NaN at gaps."""
-        readings, cells = self.readings[column], self.cells[column]
+    def mark(self, column: str, trained: str | None = None, remedy: str = MEND) -> str:
+        """The decimal mark of a column of numbers. `trained` is the one that it had in training."""
+        readings = self.readings[column]
         marks = readings.marks()
         if not marks:
-            mark = min(".,", key=lambda mark: readings.unread(mark).sum())
-            bad = readings.unread(mark)
-            raise ValueError(
-                f"{self.place(column, bad)}: '{cells[bad].iloc[0]}' is not a number with the decimal mark '{mark}'. "
-                "Mend it, leave it blank, or name the column in --text or --drop."
+            mark = readings.best_mark()
+            raise self._fault(
+                column, readings.unread(mark), f"is not a number with the decimal mark '{mark}'. {remedy}"
             )
-        first, last = readings.values[marks[0]], readings.values[marks[-1]]
-        differs = (first != last) & ~readings.gaps
+        differs = (readings.values[marks[0]] != readings.values[marks[-1]]) & ~readings.gaps
         if not differs.any():
-            return first
-        example = str(cells[differs].iloc[0])
-        likely = self.decimal or self._likely_mark("." if "." in example else ",")
+            return marks[0]
+        seen = "." if "." in str(self.cells[column][differs].iloc[0]) else ","
+        likely = self.decimal or (trained if self._marks <= {trained} else None) or self._likely_mark(seen)
         if likely is None:
-            raise ValueError(
-                f"{self.place(column, differs)}: '{example}' could have a decimal mark or a thousands mark. "
-                "Pass --decimal point or --decimal comma."
+            raise self._fault(
+                column,
+                differs,
+                "could have a decimal mark or a thousands mark. Pass --decimal point or --decimal comma.",
             )
-        return readings.values[likely]
+        return likely
+
+    def numbers(self, column: str, trained: str | None = None, remedy: str = MEND) -> np.ndarray:
+        """NaN at gaps."""
+        return self.readings[column].values[self.mark(column, trained, remedy)]
+
+    def rough_numbers(self, column: str) -> np.ndarray:
+        """NaN wherever a cell is no number, under the likeliest decimal mark."""
+        readings = self.readings[column]
+        usual = next(iter(self._marks)) if len(self._marks) == 1 else _USUAL_MARKS.get(self.separator, ".")
+        return readings.values[readings.best_mark(self.decimal or usual)]
 
     def _likely_mark(self, seen: str) -> str | None:
         """For numbers such as 1,234. One odd cell in another column must not make them a thousand times as large."""
@@ -114,22 +130,40 @@ class Sheet:
             return seen
         return usual if self._marks == {usual} else None
 
-    def typed(self, numeric: Iterable[Any]) -> pd.DataFrame:
-        """The table with the `numeric` columns as numbers, and those others of a text file that plainly are.
+    def durations(self, column: str) -> pd.Series:
+        cells = self.cells[column]
+        values = cells if cells.dtype.kind == "m" else durations(folded(cells))
+        if (bad := values.isna().to_numpy() & ~self.readings[column].gaps).any():
+            raise self._fault(column, bad, f"is not a time or duration, such as 14:30:00. {MEND}")
+        return values
 
-        Codes that a number would change, such as 007, stay text.
-        """
-        table, used = self.cells.copy(), [self.find(name) for name in numeric]
-        mark = next(iter(self._marks)) if len(self._marks) == 1 and self.separator != "," else "."
-        plain = rf"(?:-?(?:0|[1-9]\d{{0,14}})(?:[{mark}]\d+(?:e[+-]\d+)?|e-\d+)?)?"
-        for column, cells in self.cells.items():
-            if column in used and not pd.api.types.is_numeric_dtype(cells):
-                table[column] = pd.Series(self.numbers(column), cells.index).convert_dtypes()
-            elif self.separator and (text := as_text(cells)).str.fullmatch(plain).all():
-                numbers = pd.Series(self.readings[column].values[mark], cells.index).convert_dtypes()
-                # Versions 1.1 and 1.10 differ.
-                table[column] = numbers if numbers.nunique(dropna=False) == text.nunique() else cells
-        return table
+    def date_readings(self, column: str) -> Dates:
+        if column not in self._dates:
+            cells, gaps = self.cells[column], self.readings[column].gaps
+            stored = cells.dtype.kind == "M"
+            self._dates[column] = Dates(dict.fromkeys(ORDERS, cells), gaps) if stored else Dates.of(folded(cells), gaps)
+        return self._dates[column]
+
+    def dates(self, column: str, likely: str | None = None) -> pd.Series:
+        """The `likely` order of day, month and year settles what the column's own values leave open."""
+        dates, likely = self.date_readings(column), self.date_order or likely
+        orders = [likely] if likely and not dates.unread(likely).any() else dates.orders()
+        if not orders:
+            raise self._fault(
+                column, dates.unread(dates.best_order()), f"is not a date in the form of the others. {MEND}"
+            )
+        first = dates.values[orders[0]]
+        differs = np.any([(first != dates.values[order]).to_numpy() for order in orders], axis=0) & ~dates.gaps
+        if differs.any():
+            remedies = " or ".join(f"--dates {order}" for order in orders)
+            raise self._fault(column, differs, f"could have its day and month in either order. Pass {remedies}.")
+        return first
+
+    @cached_property
+    def proven_orders(self) -> set[str]:
+        """The orders of the date columns that allow only one."""
+        columns = [column for column in self.cells if self.kind(column) == "date"]
+        return {orders[0] for column in columns if len(orders := self.date_readings(column).orders()) == 1}
 
     @cached_property
     def readings(self) -> dict[str, Readings]:
@@ -139,3 +173,18 @@ class Sheet:
     def _marks(self) -> set[str]:
         """The decimal marks of the columns that allow only one."""
         return {marks[0] for readings in self.readings.values() if len(marks := readings.marks()) == 1}
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        columns = defaultdict(list)
+        for column in self.cells:
+            columns[key_of(column)].append(column)
+        return columns
+
+    @cached_property
+    def _kinds(self) -> dict[str, str]:
+        return {}
+
+    @cached_property
+    def _dates(self) -> dict[str, Dates]:
+        return {}
