@@ -204,7 +204,15 @@ def test_real_rows_and_columns_stay(tmp_path):
     spectra = sheet_of("400,410,site\n1.5,2,a\nNA,3,b\n", tmp_path, expected=())
     assert (list(spectra.cells), len(spectra.cells)) == (["400", "410", "site"], 2)
     assert len(without_notes(sheet_of("review,y\na fine hotel,\nnot so good,3\n", tmp_path)).cells) == 2
-    for cells in (["AA", "Aa", "aa"], ["1.2.10", "1.3.11"], ["2019-20", "2020-21"], ["2 rooms with a view", "none"]):
+    for cells in (
+        ["AA", "Aa", "aa"],
+        ["1.2.10", "1.3.11"],
+        ["1st", "2nd"] * 2,
+        ["<40", ">=40"] * 2,
+        ["1988F1", "1988F2"],
+        ["2019-20", "2020-21"],
+        ["2 rooms with a view", "none"],
+    ):
         assert features_of([column_file(*cells)], tmp_path, features=["a"]).table["a"].tolist() == cells
 
 
@@ -250,7 +258,8 @@ def test_a_later_file_takes_the_decimal_mark_of_training(tmp_path):
     [
         *[(cell, "2021-03-14") for cell in ("2021-03-14", "2021/3/14", "14.03.2021", "3/14/21", "14-03-2021")],
         *[(cell, "2021-03-14") for cell in ("14 March 2021", "Sunday, March 14th, 2021", "14-Mar-21", "14MAR2021")],
-        *[(cell, "2021-09-01") for cell in ("2021-09", "Sept. 2021", "9/2021")],
+        *[(cell, "2021-09-01") for cell in ("2021-09", "Sept. 2021", "9/2021", "2021 Sep")],
+        *[(cell, "2021-07-01") for cell in ("2021Q3", "Q3 2021")],
         ("3/14/2021 12:05 AM", "2021-03-14 00:05"),
         ("14.03.2021, 15:09:26", "2021-03-14 15:09:26"),
         ("2021-03-14T15:09:26.5Z", "2021-03-14 15:09:26.5+00:00"),

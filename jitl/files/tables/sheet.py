@@ -17,11 +17,23 @@ from jitl.files.tables.times import ORDERS, Dates, durations, looks_like_date
 # Such as "<5", "3.5 kg", "1.2 ± 0.4" or "US$10": a number in all but form. Bands such as 18-25, and hashes, are none.
 _NEARLY_A_NUMBER = rf"(?:[a-z]{{0,3}}{CURRENCY}|usd|eur|gbp|chf|cad|aud|jpy|kr|ca\.|[^\w#])*\d"
 _BAND_OR_HASH = "\\d+ ?[-\u2013] ?\\d+\\D*|[\\da-f-]*[a-f][\\da-f-]{6,}"
-_CODE_OR_PROSE = r"\d+(?:[-/.:]\d+){2,}.*|\d+:\d+|.*[a-z]{2} [a-z]{2}.*"
+_CODE_OR_PROSE = r"\d+(?:[-/.:]\d+){2,}.*|\d+:\d+|\d+ ?[a-df-z]\d+|.*[a-z]{2} [a-z]{2}.*"
 _USUAL_MARKS = {",": ".", ";": ",", None: "."}
 MEND = "Mend it, or leave it blank."
 # Enough rows to tell what a column holds.
 _SAMPLE = 2000
+_FEW_LEVELS = 12
+
+
+def _mostly_numbers(text: pd.Series, read: np.ndarray) -> bool:
+    """Whether a column is of measurements, although only the cells that were `read` are plain numbers."""
+    levels = text.drop_duplicates()
+    forms = levels.str.replace(rf"[\d., ]|{CURRENCY}", "", regex=True)
+    # A few recurring texts without a common unit, such as 1st and 2nd or <40 and >=40, are levels.
+    if not read.any() and len(levels) <= min(_FEW_LEVELS, len(text) / 2) and forms.nunique() > len(levels) / 2 >= 1:
+        return False
+    numeric = read | (text.str.match(_NEARLY_A_NUMBER) & ~text.str.fullmatch(f"(?:{_BAND_OR_HASH}|{_CODE_OR_PROSE})"))
+    return max(numeric.mean(), numeric[~text.duplicated()].mean()) > 0.5
 
 
 @dataclass(frozen=True)
@@ -86,10 +98,8 @@ class Sheet:
             return "date" if pd.concat(dates.values, axis=1).notna().any(axis=1).mean() > 0.8 else "category"
         if sample.str.contains(r"\d").mean() > 0.8 and durations(sample).notna().mean() > 0.8:
             return "duration"
-        numeric = ~np.isnan(readings.values[readings.best_mark()][~readings.gaps]) | (
-            text.str.match(_NEARLY_A_NUMBER) & ~text.str.fullmatch(f"(?:{_BAND_OR_HASH}|{_CODE_OR_PROSE})")
-        )
-        return "number" if max(numeric.mean(), numeric[~text.duplicated()].mean()) > 0.5 else "category"
+        read = ~np.isnan(readings.values[readings.best_mark()][~readings.gaps])
+        return "number" if _mostly_numbers(text, read) else "category"
 
     def mark(self, column: str, trained: str | None = None, remedy: str = MEND) -> str:
         """The decimal mark of a column of numbers. `trained` is the one that it had in training."""

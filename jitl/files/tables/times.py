@@ -15,6 +15,7 @@ _NTH = r"\d\d?(?:st|nd|rd|th)?"
 _DAY = (
     r"\d{4}[-/.] ?\d\d?[-/.] ?\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d"
     rf"|\d{{4}}[-/]\d\d|\d\d?/\d{{4}}|{_NTH}[-./ ]*{_MONTH}[-,/ ]*\d\d(?:\d\d)?|{_MONTH}[- ](?:{_NTH},? )?\d{{4}}"
+    rf"|\d{{4}}[-, ]+{_MONTH}(?:[- ]\d\d?)?|\d{{4}}[- ]?q[1-4]|q[1-4][- ]\d{{4}}"
 )
 _CLOCK = r"(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
 _DATE = (
@@ -26,7 +27,7 @@ _SPAN = (
     r"-?\d+ days?,? \+?\d+:\d\d:\d\d(?:\.\d+)?|p(?:\d+d)?t(?:\d+h)?(?:\d+m)?(?:[\d.]+s)?"
     r"|(?:\d+(?:\.\d+)? ?(?:days?|hours?|hr|h|minutes?|min|seconds?|sec) ?)+|(?:\d+ ?(?:d|h|min|m|s) ?){2,}"
 )
-_SURE_FORMATS = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y")
+_SURE_FORMATS = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y", "%Y %b", "%Y %b %d")
 ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 
 
@@ -65,6 +66,8 @@ class Dates(NamedTuple):
     def of(cls, text: pd.Series, gaps: np.ndarray) -> "Dates":
         parts = text.str.extract(_DATE)
         day = parts["day"].fillna("").str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True)
+        for quarter, month in enumerate(("jan", "apr", "jul", "oct"), 1):
+            day = day.str.replace(f"q{quarter}", month)
         day = day.str.replace(r"([a-z]{3})[a-z]*", r" \1 ", regex=True).str.replace(r"\W+", " ", regex=True).str.strip()
         clock = durations(parts["clock"].fillna("0:00"))
         clock, sure = clock.where(clock <= pd.Timedelta(days=1)), _days(day, _SURE_FORMATS)
