@@ -8,14 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.utils.validation import has_fit_parameter
 
 import jitl
-from jitl.cli.problem import Problem, estimator_of, read_sheets
-from jitl.estimators.encoding import encoded_domains
+from jitl.cli.problem import Problem, estimator_of, read_sheets, sheet_of
 from jitl.files.tables.features import known_features
-from jitl.files.tables.reading import read_sheet
+from jitl.files.tables.rows import without_notes, without_totals
 from jitl.files.tables.sheet import Sheet
-from jitl.files.tables.writing import write_table
+from jitl.files.tables.writing import write_rows, write_table
+
+_KIND_NOTES = {"category": " (text)", "date": " (date)", "duration": " (time)", "unused": " (not used)"}
 
 
 def _described(params: dict[str, Any]) -> str:
@@ -33,21 +36,22 @@ def _findings(model: Any) -> list[str]:
         lines.append(
             f"The {len(model.weights_):,} source rows weigh as much as {model.effective_sample_size_:,.0f} equal ones."
         )
-    return [f"Fitted {type(model).__name__}.", *lines, "To learn whether the source helped, fit without --method."]
+    if has_fit_parameter(model, "y_target") and not is_classifier(model):
+        lines.append("To learn whether the source helped, fit without --method and --set.")
+    return [f"Fitted {type(model).__name__}.", *lines]
 
 
 def fit(options: Namespace) -> None:
     estimator, sheets = estimator_of(options.method or "TransferRegressor", options.settings), read_sheets(options)
     problem = Problem.of(estimator, sheets, options)
-    model, domain = problem.fit(estimator), problem.data["sample_domain"]
+    model = problem.fit(estimator)
     if options.save:
-        jitl.save(model, options.save)
-    print(*_findings(model.estimator_ if isinstance(model, jitl.Encoded) else model), "", sep="\n")
-    for position, sheet in zip(np.unique(domain)[np.r_[1 : len(sheets), 0]], sheets, strict=True):
-        print(
-            f"{'target' if position < 0 else f'source {position}'}: {sheet.name}, {(domain == position).sum():,} rows"
-        )
-    print("features:", ", ".join(name + " (text)" * (kind == "category") for name, kind in problem.X.dtypes.items()))
+        problem.save(model, options.save)
+    print(*_findings(model), "", sep="\n")
+    for position, (sheet, lines) in enumerate(zip(sheets, problem.lines, strict=True)):
+        print(f"{'target' if sheet is sheets[-1] else f'source {position}'}: {sheet.name}, {len(lines):,} rows")
+    kinds = zip(problem.X, model._encoding.kinds, strict=True)
+    print("features:", ", ".join(name + _KIND_NOTES.get(kind, "") for name, kind in kinds))
     print(f"Saved the model to {options.save}" if options.save else "The model was not saved: pass --out model.npz.")
 
 
@@ -61,37 +65,45 @@ def _new_name(wanted: str, sheets: list[Sheet]) -> str:
     return name
 
 
+def _unnamed_features(model: Any, path: str, sheet: Sheet) -> list[str]:
+    if sheet.cells.shape[1] != model.n_features_in_:
+        raise ValueError(
+            f"{path} was fitted without column names, so {sheet.name} must have its {model.n_features_in_} "
+            f"features in order and no other column; it has {sheet.cells.shape[1]}."
+        )
+    names = list(sheet.cells)
+    if pd.to_numeric(sheet.cells.columns, errors="coerce").notna().all() and names != list(map(str, range(len(names)))):
+        raise ValueError(f"{sheet.name} must begin with a header, but its first row holds only numbers.")
+    return names
+
+
+def _rows_to_predict(model: Any, sheet: Sheet, names: list) -> pd.DataFrame:
+    """Indexed by their lines. A row that adds up may be a real one, so it is left out only if it must be."""
+    kinds, sheet = dict(zip(names, model._encoding.kinds, strict=True)), without_notes(sheet)
+    try:
+        return known_features(sheet, kinds, model._encoding.notation)
+    except ValueError:
+        return known_features(without_totals(sheet), kinds, model._encoding.notation)
+
+
 def predict(options: Namespace) -> None:
     model = jitl.load(options.model)
     if not hasattr(model, "predict"):
         raise ValueError(f"{options.model} holds a {type(model).__name__}, which has weights but makes no predictions.")
     names = list(getattr(model, "feature_names_in_", ()))
-    sheet, encoding = read_sheet(options.table, names, options.decimal, options.encoding), vars(model).get("_encoding")
-    if not names and sheet.cells.shape[1] != model.n_features_in_:
-        raise ValueError(
-            f"{options.model} was fitted without column names, so {sheet.name} must have its {model.n_features_in_} "
-            f"features in order and no other column; it has {sheet.cells.shape[1]}."
-        )
-    if (
-        not names
-        and pd.to_numeric(sheet.cells.columns, errors="coerce").notna().all()
-        and set(sheet.cells) != set(map(str, range(model.n_features_in_)))
-    ):
-        raise ValueError(f"{sheet.name} must begin with a header, but its first row holds only numbers.")
-    X = known_features(sheet, names or list(sheet.cells), encoding.levels if encoding else {})
-    for name, gaps in () if encoding else X.isna().items():
-        if gaps.any():
-            raise ValueError(f"{sheet.place(sheet.column(name), gaps)}: it is blank, and this model takes no gaps.")
-    rows = X if names else X.set_axis(range(X.shape[1]), axis=1)
-    columns = {"prediction": model.predict(rows)}
+    sheet = sheet_of(options.table, names, options)
+    X = _rows_to_predict(model, sheet, names or _unnamed_features(model, options.model, sheet))
+    columns = {"prediction": model.predict(X.set_axis(model._encoding.columns or range(X.shape[1]), axis=1))}
     if hasattr(model, "predict_interval"):
         try:
             reach = model._half_width(options.confidence)
             columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
         except ValueError as error:
             warnings.warn(f"There are no intervals. {error}", stacklevel=2)
-    table = sheet.typed(X.select_dtypes(float))
-    write_table(table.assign(**{_new_name(name, [sheet]): values for name, values in columns.items()}), options.out)
+    added = pd.DataFrame(columns, X.index)
+    write_rows(
+        [sheet], {_new_name(name, [sheet]): added[name].reindex(sheet.cells.index) for name in added}, options.out
+    )
 
 
 def weights(options: Namespace) -> None:
@@ -100,18 +112,17 @@ def weights(options: Namespace) -> None:
     usual = "KLITL" if label and target.kind(label) != "empty" else "ClassifierRatio"
     estimator = estimator_of(options.method or usual, options.settings)
     problem = Problem.of(estimator, sheets, options)
-    model, found = problem.fit(estimator), np.zeros(len(problem.used) - len(target.cells))
+    model = problem.fit(estimator)
     if not model.weights_.any():
         raise ValueError(
             f"{type(estimator).__name__} gave every source row a weight of 0: it prefers the target alone."
         )
-    found[problem.used[: len(found)]] = model.weights_
-    tables, names = [], {name: _new_name(name, sources) for name in ("file", "weight")[len(sources) == 1 :]}
-    for sheet, part in zip(sources, np.split(found, np.cumsum([len(s.cells) for s in sources])[:-1]), strict=True):
-        table, new = sheet.typed(problem.X.select_dtypes(float)), {"file": sheet.name, "weight": part}
-        table = table.rename(columns=lambda name: sources[0].find(name) or name)
-        tables.append(table.assign(**{name: new[kind] for kind, name in names.items()}))
-    write_table(pd.concat(tables), options.out)
+    used = [sheet.cells.index.isin(lines) for sheet, lines in zip(sources, problem.lines[:-1], strict=True)]
+    found = pd.Series(0.0, range(sum(map(len, used))))
+    found[np.concatenate(used)] = np.asarray(model.weights_, float)
+    files = pd.Series(np.repeat([sheet.name for sheet in sources], list(map(len, used))))
+    added = {"weight": found} if len(sources) == 1 else {"file": files, "weight": found}
+    write_rows(sources, {_new_name(name, sources): values for name, values in added.items()}, options.out)
     print(
         f"{type(estimator).__name__}: the effective sample size is {model.effective_sample_size_:,.0f}.",
         file=sys.stderr,
@@ -123,15 +134,15 @@ def sweep(options: Namespace) -> None:
         jax.distributed.initialize()
     estimator = estimator_of(options.method or "DITL", options.settings)
     problem = Problem.of(estimator, read_sheets(options), options)
-    encoding, X, _ = (None, problem.X, None) if problem.is_numeric else encoded_domains(problem.X, None)
     memory = None if options.max_memory is None else options.max_memory * 2**30
-    result = jitl.sweep(estimator, X, problem.y, checkpoint=options.checkpoint, max_memory=memory, **problem.data)
+    result = jitl.sweep(
+        estimator, problem.X, problem.y, checkpoint=options.checkpoint, max_memory=memory, **problem.data
+    )
     if jax.process_index():
         return
     table = pd.DataFrame({name: column for name, column in result.cv_results.items() if name != "params"})
     if options.save:
-        best = result.best_estimator
-        jitl.save(jitl.Encoded(estimator).adopt(best, encoding, list(problem.X)) if encoding else best, options.save)
+        problem.save(result.best_estimator, options.save)
     write_table(table.sort_values("rank_test_score", kind="stable"), options.out)
     print(f"The best of {len(table):,} settings: {_described(result.best_params)}", file=sys.stderr)
 

@@ -55,6 +55,9 @@ def _spelled_as(names: Sequence[str]) -> Callable[[str], str]:
 
 def _add_reading(command: argparse.ArgumentParser) -> None:
     command.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, where a file is ambiguous")
+    command.add_argument(
+        "--dates", choices=["dmy", "mdy", "ymd"], help="the order of day, month and year, where a file is ambiguous"
+    )
     command.add_argument("--encoding", default="utf-8", help="of text files (default: %(default)s)")
 
 
@@ -75,7 +78,7 @@ def _add_training(command: argparse.ArgumentParser, methods: Sequence[str], defa
         help="a parameter of the method: a value, a list such as 1,2,4, or LOW:HIGH:COUNT in equal ratios; repeatable",
     )
     columns = {"features": "use only these", "drop": "leave these out", "text": "treat these as categories"}
-    columns["keep"] = "use these, although they look like ids or dates"
+    columns["keep"] = "use these, although they look like ids or are constant"
     for name, meaning in columns.items():
         add(f"--{name}", nargs="+", action="extend", default=[], metavar="COLUMN", help=meaning)
     add("--groups", metavar="COLUMN", help="rows that share its value, such as an event's, stay in one fold")

@@ -2,6 +2,8 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +13,24 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 import jitl
-from jitl.files.tables.features import Choices, check_units, chosen_features, stacked_features
+from jitl.data.levels import family_of, joined_spellings
+from jitl.files.tables.features import Choices, training_features
+from jitl.files.tables.notation import stacked_numbers
 from jitl.files.tables.reading import read_sheet
-from jitl.files.tables.sheet import Sheet, category_of
+from jitl.files.tables.rows import training_rows
+from jitl.files.tables.sheet import Sheet
+from jitl.files.tables.text import categories
+
+
+def sheet_of(path: str, expected: Sequence[Any], options: Namespace) -> Sheet:
+    return read_sheet(path, expected, options.decimal, options.encoding, options.dates)
 
 
 def read_sheets(options: Namespace) -> list[Sheet]:
     """The sources, then the target."""
     sheets, expected = [], [*filter(None, [options.label]), *options.features]
     for path in (*options.sources, options.target):
-        sheets.append(read_sheet(path, expected, options.decimal, options.encoding))
+        sheets.append(sheet_of(path, expected, options))
         expected = list(sheets[0].cells)
     return sheets
 
@@ -41,32 +51,43 @@ def estimator_of(method: str, settings: list[tuple[str, Any]]) -> Any:
     return estimator.set_params(**dict(settings))
 
 
-def _labels(sheet: Sheet, label: str, are_classes: bool) -> pd.Series:
-    column = sheet.column(label, " (--label)")
-    if not are_classes and sheet.kind(column) in ("text", "date"):
-        raise ValueError(f"{sheet.name}, column {column!r}: labels must be numbers. For classes, choose a classifier.")
-    labels = category_of(sheet.cells[column]).astype(object) if are_classes else pd.Series(sheet.numbers(column))
-    if sheet.kind(column) == "number":
-        labels = labels.mask(sheet.readings[column].gaps)
-    if labels.isna().all():
-        raise ValueError(f"{sheet.name}, column {column!r}: every label is blank.")
-    if labels.isna().any():
-        message = f"{sheet.place(column, labels.isna())}: left out {labels.isna().sum()} row(s) without a label."
-        warnings.warn(message, stacklevel=2)
-    return labels
+def _classes(sheets: list[Sheet], label: str) -> list[np.ndarray]:
+    """Spellings are joined as a category's are, and a class takes its commonest."""
+    parts = []
+    for sheet in sheets:
+        column = sheet.column(label)
+        gaps = sheet.readings[column].gaps & (sheet.kind(column) == "number")
+        parts.append(categories(sheet.cells[column]).mask(gaps))
+    spellings = pd.concat(parts).value_counts().index
+    positions = [spellings.get_indexer(part) for part in parts]
+    levels = joined_spellings(list(spellings), [found[found >= 0] for found in positions], None)
+    names = np.array([*pd.Series(spellings).groupby(levels).transform("first"), None], object)
+    return [names[found] for found in positions]
 
 
-def _as_typed(sheets: list[Sheet], label: str, classes: pd.Series) -> pd.Series:
-    """Each class in its first spelling."""
-    typed = np.concatenate([sheet.cells[sheet.column(label)].astype(str).str.strip() for sheet in sheets])
-    return classes.map(pd.Series(typed).groupby(classes).first())
+def _labels(sheets: list[Sheet], label: str, are_classes: bool) -> np.ndarray:
+    for sheet in sheets:
+        kind = sheet.kind(column := sheet.column(label, " (--label)"))
+        if kind == "empty":
+            raise ValueError(f"{sheet.name}, column {column!r}: every label is blank.")
+        if kind != "number" and not are_classes:
+            raise ValueError(
+                f"{sheet.name}, column {column!r}: labels must be numbers. "
+                "For classes, pass --method OneStepClassifier."
+            )
+    parts = _classes(sheets, label) if are_classes else stacked_numbers(sheets, label)[0]
+    for sheet, gaps in zip(sheets, map(pd.isna, parts), strict=True):
+        if gaps.any():
+            message = f"{sheet.place(sheet.column(label), gaps)}: left out {gaps.sum()} row(s) without a label."
+            warnings.warn(message, stacklevel=2)
+    return np.concatenate(parts)
 
 
 def _groups(sheets: list[Sheet], name: str, needed: Sheet) -> np.ndarray:
     """A row without a group is its own."""
     needed.column(name, " (--groups)")
     columns = [sheet.cells.get(sheet.find(name), pd.Series("", sheet.cells.index)) for sheet in sheets]
-    codes = pd.concat(map(category_of, columns)).factorize()[0]
+    codes = pd.concat(map(categories, columns)).map(family_of, na_action="ignore").factorize()[0]
     return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
 
@@ -74,10 +95,12 @@ class Problem(NamedTuple):
     X: pd.DataFrame
     y: np.ndarray | None
     data: dict[str, Any]
-    used: np.ndarray  # which of the sheets' rows these are
+    lines: list[pd.Index]  # of each sheet, those that these rows are
+    notation: dict[str, str]
 
     @classmethod
     def of(cls, estimator: Any, sheets: list[Sheet], options: Namespace) -> "Problem":
+        sheets = list(map(training_rows, sheets))
         method, counts, y = type(estimator).__name__, [len(sheet.cells) for sheet in sheets], None
         data, used = {"sample_domain": np.repeat([*range(len(sheets) - 1), -1], counts)}, np.ones(sum(counts), bool)
         reads_target_labels = has_fit_parameter(estimator, "y_target")
@@ -85,13 +108,11 @@ class Problem(NamedTuple):
             if options.label is None:
                 raise ValueError(f"{method} needs --label, the column to predict: one of {', '.join(sheets[0].cells)}.")
             labelled = sheets if reads_target_labels else sheets[:-1]
-            labels = pd.concat(
-                [_labels(s, options.label, is_classifier(estimator)) for s in labelled], ignore_index=True
-            )
-            check_units(labelled, options.label)
-            labels = _as_typed(labelled, options.label, labels) if is_classifier(estimator) else labels
-            used[: len(labels)] = labels.notna()
-            y = labels.reindex(range(len(used))).to_numpy()[used]
+            labels = _labels(labelled, options.label, is_classifier(estimator))
+            used[: len(labels)] = ~pd.isna(labels)
+            y = np.r_[labels, np.full(len(used) - len(labels), np.nan)][used]
+            # Without a mask, a label of -1 would mean that there is none.
+            y = y if is_classifier(estimator) else np.ma.masked_invalid(y)
         elif options.label:
             sheets[0].column(options.label, " (--label)")
         if options.groups:
@@ -101,15 +122,18 @@ class Problem(NamedTuple):
                 sheets, options.groups, sheets[0 if isinstance(estimator, jitl.ImportanceWeighted) else -1]
             )
         reserved = [name for name in (options.label, options.groups) if name]
-        features = chosen_features(
-            sheets, Choices(options.features, options.drop, options.text, options.keep, reserved)
+        partial = isinstance(estimator, jitl.TransferRegressor)
+        X, notation = training_features(
+            sheets, Choices(options.features, options.drop, options.text, options.keep, reserved, partial)
         )
-        return cls(stacked_features(sheets, features)[used], y, {name: rows[used] for name, rows in data.items()}, used)
-
-    @property
-    def is_numeric(self) -> bool:
-        return all(kind == np.float64 for kind in self.X.dtypes) and not self.X.isna().any(axis=None)
+        lines = [
+            sheet.cells.index[rows] for sheet, rows in zip(sheets, np.split(used, np.cumsum(counts)), strict=False)
+        ]
+        return cls(X[used], y, {name: rows[used] for name, rows in data.items()}, lines, notation)
 
     def fit(self, estimator: Any) -> Any:
-        as_it_is = self.is_numeric or isinstance(estimator, jitl.TransferRegressor)
-        return (estimator if as_it_is else jitl.Encoded(estimator)).fit(self.X, self.y, **self.data)
+        return estimator.fit(self.X, self.y, **self.data)
+
+    def save(self, model: Any, path: Path) -> None:
+        model._encoding = model._encoding._replace(notation=self.notation)
+        jitl.save(model, path)
