@@ -209,8 +209,8 @@ def test_predict_refuses_other_units(prices, capsys):
 
 
 def test_rows_that_are_not_used_get_no_weight(rng):
-    pd.DataFrame({"x": rng.normal(size=30)}).to_csv("target.csv", index=False)
-    x = rng.normal(size=30).round(2)
+    pd.DataFrame({"x": rng.normal(5, size=30)}).to_csv("target.csv", index=False)
+    x = rng.normal(5, size=30).round(2)
     lines = ["site,x", *(f"s,{value:.3f}" for value in x), ",", f"Summe,{x.sum():.2f}"]
     Path("source.csv").write_text("\n".join(lines))
     run("weights source.csv target.csv --method ulsif --features x --out out.csv")
@@ -219,13 +219,20 @@ def test_rows_that_are_not_used_get_no_weight(rng):
     assert_allclose(pd.read_csv("out.csv")["weight"], [*expected, 0, 0], atol=1e-6)
 
 
-def test_case_that_matters_and_a_label_of_minus_one(rng, capsys):
+def test_case_that_matters_and_a_label_of_minus_one(rng):
     which = rng.integers(3, size=60)
     fit_quickly(pd.DataFrame({"shop": np.array(["AA", "Aa", "aa"])[which], "y": np.array([5, 10, 20])[which]}))
     assert_allclose(predicted("shop\nAA\nAa\naa\n"), [5, 10, 20], atol=1)
     pd.DataFrame({"shop": ["AA", "Aa"] * 4, "y": [-1, 4] * 4}).to_csv("target.csv", index=False)
-    run("fit source.csv target.csv --label y --out model.npz")
-    assert jitl.load("model.npz").report().n_scored == 8
+    run(f"fit source.csv target.csv {QUICK.replace('strength=1', 'strength=0')} --out model.npz")
+    assert_allclose(predicted("shop\nAA\nAa\n"), [-1, 4], atol=0.5)
+
+
+def test_a_model_from_python_reads_times_of_day(rng):
+    X = pd.DataFrame({"at": pd.to_datetime(rng.integers(86400, size=30), unit="s").time})
+    model = jitl.WeightedKernelRidge(sigma=1, ridge=0.1).fit(X, [at.hour for at in X["at"]])
+    jitl.save(model, "model.npz")
+    assert_allclose(predicted(X.to_csv(index=False)), model.predict(X))
 
 
 def test_only_the_blend_takes_a_column_that_one_file_lacks(tables, capsys):
@@ -243,7 +250,7 @@ def test_only_the_blend_takes_a_column_that_one_file_lacks(tables, capsys):
 
 def test_unclear_dates_are_settled_once(rng, capsys):
     days = pd.to_datetime({"year": 2020, "month": rng.integers(1, 13, 60), "day": rng.integers(1, 13, 60)})
-    table = pd.DataFrame({"on": days.dt.strftime("%d/%m/%Y"), "x": rng.normal(size=60), "y": days.dt.dayofyear})
+    table = pd.DataFrame({"on": days.dt.strftime("%d/%m/%Y"), "x": rng.normal(size=60), "y": days.dt.day_of_year})
     fit_quickly(table)
     assert "Pass --dates dmy or --dates mdy" in capsys.readouterr().err
     fit_quickly(table, "--dates dmy")

@@ -100,7 +100,7 @@ def predict(options: Namespace) -> None:
             columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
         except ValueError as error:
             warnings.warn(f"There are no intervals. {error}", stacklevel=2)
-    added = pd.DataFrame(columns, X.index)
+    added = pd.DataFrame({name: pd.array(np.asarray(values)) for name, values in columns.items()}, X.index)
     write_rows(
         [sheet], {_new_name(name, [sheet]): added[name].reindex(sheet.cells.index) for name in added}, options.out
     )

@@ -95,7 +95,7 @@ def _candidates(sheets: Sequence[Sheet], choices: Choices) -> list[str]:
 
 def training_features(sheets: Sequence[Sheet], choices: Choices) -> Features:
     """The sheets' rows, one below the other."""
-    columns, notations, left_out = {}, {}, []
+    columns, notations, left_out = {}, dict[str, str](), []
     wanted, as_text = set(map(key_of, (*choices.features, *choices.keep))), set(map(key_of, choices.text))
     for name in _candidates(sheets, choices):
         holds, optional = [bool(sheet.find(name)) for sheet in sheets], key_of(name) not in wanted

@@ -98,6 +98,9 @@ def known_numbers(sheet: Sheet, column: str, known: Notation | None) -> np.ndarr
 
 
 def known_dates(sheet: Sheet, column: str, known: Notation | None) -> pd.Series:
+    if sheet.kind(column) == "duration" and not known:
+        # A fit in Python reads a time of day as a moment of 1 January 1970.
+        return pd.Timestamp(0) + sheet.durations(column)
     if not (known and known.order) or sheet.date_order:
         return sheet.dates(column, _only(sheet.proven_orders))
     dates = sheet.date_readings(column)

@@ -141,7 +141,8 @@ def _stand_out(styles: np.ndarray) -> np.ndarray:
 
 def totals_rows(sheet: Sheet) -> np.ndarray:
     count, numbers, texts = len(sheet.cells), [], []
-    (odd, named, named_once), groups = np.zeros((3, count), bool), None
+    odd, named, named_once = (np.zeros(count, bool) for _ in range(3))
+    groups = None
     for column, readings in sheet.readings.items():
         values = sheet.rough_numbers(column)
         is_number = np.isfinite(values)
