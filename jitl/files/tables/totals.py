@@ -15,7 +15,7 @@ from jitl.files.tables.sheet import Sheet
 from jitl.files.tables.text import folded
 
 TOTAL_WORD = re.compile(r"(?:.* )?(?:sub-?)?(?:totals?|sum):?")
-_STATISTICS = {
+_STATISTICS: dict[str, list] = {
     "mean|average|avg|overall": [np.nanmean],
     "median": [np.nanmedian],
     "min|minimum": [np.nanmin],
