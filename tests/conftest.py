@@ -1,4 +1,5 @@
 import jax
+import numpy as np
 import pytest
 
 from tests.reference import make_data
@@ -13,3 +14,8 @@ def x64():
 @pytest.fixture
 def data():
     return make_data()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,11 +1,13 @@
 """Test data, and the methods written plainly with SciPy and scikit-learn."""
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize, nnls
 from scipy.spatial.distance import cdist
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import KFold
 
+from jitl import TransferRegressor
 from jitl.datasets import TransferSplit
 
 FIXED = {"sigma": 1.5, "ridge": 0.1, "eta": 1.2, "source_strength": 0.5, "label_scale": 1.3}
@@ -97,3 +99,23 @@ def refitted_scores(predict, data, splits=None):
 
 def split_scores(results):
     return np.column_stack([column for name, column in results.items() if name.startswith("split")])
+
+
+def waves(rng, n):
+    X = rng.normal(size=(n, 3))
+    return X, np.sin(1.5 * X[:, 0]) + X[:, 1] + 0.5 * X[:, 2] + rng.normal(0, 0.1, n)
+
+
+def shops(rng, n, levels, effects):
+    which, x = rng.integers(len(levels), size=n), rng.normal(size=n)
+    y = x + np.array(effects)[which] + rng.normal(0, 0.1, n)
+    return pd.DataFrame({"x": x, "shop": np.array(levels)[which]}), y
+
+
+def fit_pairs(source, target, model=None, **more):
+    """Each domain is (X, y). The model is a `TransferRegressor` unless one is given."""
+    return (model or TransferRegressor()).fit(*source, X_target=target[0], y_target=target[1], **more)
+
+
+def rmse(model, rows):
+    return np.sqrt(np.mean((model.predict(rows[0]) - rows[1]) ** 2))

@@ -1,17 +1,20 @@
 """Copies of a row, and rows of one group, never sit on both sides of a fold."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
-from jitl.estimators.shift.inputs import parse_shift
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import jitl
-from jitl.data.copies import copies
+from jitl.data.copies import copies, source_copies
 from jitl.data.domain import Domain
 from jitl.data.folds import target_splits
-from tests.reference import fit, kernel, make_data, split_scores, with_target_rows
+from jitl.data.parsing import Needs, parse
+from tests.reference import fit, kernel, make_data, shops, split_scores, with_target_rows
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -43,7 +46,7 @@ def test_copies_leave_the_folds_stratified():
     X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) >= 290
     X[1] = X[0]
     model = jitl.ImportanceWeighted(DecisionTreeClassifier())
-    for _, test in model._splits(parse_shift(X, X + 0.1, None), y, None, 0):
+    for _, test in model._splits(parse(X, y, Needs("source")).source, y, 0):
         assert y[test].sum() == 2
         assert (0 in test) == (1 in test)
 
@@ -86,3 +89,55 @@ def test_a_checkpoint_keeps_the_folds_that_it_began_with(tmp_path):
     )
     assert_array_equal(resumed.cv_results["mean_test_score"], begun.cv_results["mean_test_score"])
     assert not np.allclose(fresh, begun.cv_results["mean_test_score"])
+
+
+@pytest.mark.parametrize("name", ["TransferRegressor", "WeightedKernelRidge", "KLITL", "TwoStageTrAdaBoost"])
+def test_a_source_that_holds_the_target_gives_the_fit_without_it(data, name):
+    # Some of them twice, and as a float32 file would have them.
+    X, y = (np.r_[own[:15], own[:4], other] for own, other in zip(data[2:4], data[:2], strict=True))
+    X[:19], y[:19] = X[:19].astype(np.float32), y[:19].astype(np.float32)
+    expected = fit(getattr(jitl, name)(), data)
+    with pytest.warns(UserWarning, match="19 source row.* copy a labelled target row"):
+        model = fit(getattr(jitl, name)(), data._replace(X_source=X, y_source=y))
+    assert (model.n_copies_, expected.n_copies_) == (19, 0)
+    assert_allclose(model.predict(data.X_test), expected.predict(data.X_test))
+    assert_array_equal(model.weights_ > 0, np.r_[[False] * 19, expected.weights_ > 0])
+    if name == "TransferRegressor":
+        assert model.report().error == pytest.approx(expected.report().error)
+
+
+def test_a_sweep_minds_source_copies_unless_its_checkpoint_did_not(data, tmp_path):
+    model, target = jitl.WeightedKernelRidge(sigma=[1, 2], ridge=0.1), {"X_target": data[2], "y_target": data[3]}
+    X, y, clean = np.r_[data[0], data[2]], np.r_[data[1], data[3]], jitl.sweep(model, *data[:2], **target)
+    with pytest.warns(UserWarning, match="15 source row"):
+        found = jitl.sweep(model, X, y, **target)
+    assert_allclose(found.cv_results["mean_test_score"], clean.cv_results["mean_test_score"])
+    folder = shutil.copytree(Path(__file__).parent / "checkpoint_v1_tables", tmp_path / "begun")
+    table, labels, options = table_with_copies()
+    with pytest.warns(UserWarning, match="5 source row.*flatter the scores"):
+        resumed = jitl.sweep(model, table, labels, checkpoint=folder, **options)
+    (folder / "chunk-000000000.npz").unlink()
+    with pytest.warns(UserWarning, match="flatter"):
+        again = jitl.sweep(model, table, labels, checkpoint=folder, **options)
+    assert_allclose(again.cv_results["mean_test_score"], resumed.cv_results["mean_test_score"], rtol=1e-6)
+
+
+def table_with_copies():
+    """What tests/checkpoint_v1_tables was scored on, under the encoding of that format."""
+    rng = np.random.default_rng(0)
+    X, y = shops(rng, 150, [f"s{i}" for i in range(40)], rng.normal(size=40))
+    X.loc[3, "x"], X.loc[4, "shop"], rows = np.nan, None, np.r_[145:150, :150]
+    domain = np.repeat([0, -1], [135, 20])
+    return X.iloc[rows], y[rows], {"sample_domain": domain, "sample_weight": np.full(155, 50.0)}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_repeat_by_nature_are_no_copies_of_the_target(seed):
+    rng = np.random.default_rng(seed)
+    for levels, columns in ((2, 3), (5, 3), (4, 5)):
+        X, y = rng.integers(levels, size=(650, columns)) * 1.0, rng.integers(3, size=(650, 1)) * 1.0
+        assert not source_copies((X[50:], y[50:]), (X[:50], y[:50])).any()
+    # In such a table a source that does hold the target loses one row for each, and no more.
+    assert source_copies((X, y), (X[:50], y[:50])).sum() == 50
+    zeros = rng.normal(size=(650, 3)) * (rng.random((650, 1)) < 0.5)
+    assert not source_copies((zeros[50:, :2], zeros[50:, 2:]), (zeros[:50, :2], zeros[:50, 2:])).any()

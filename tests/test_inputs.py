@@ -26,8 +26,10 @@ def frame(X, columns="abc"):
     return pd.DataFrame(X, columns=list(columns))
 
 
-@pytest.mark.parametrize("name", GOOD)
-@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize(
+    ("name", "value", "word"),
+    [*((name, -np.inf, "infinity") for name in GOOD), ("y", np.nan, "NaN"), ("y_target", np.nan, "NaN")],
+)
 def test_non_finite_values_are_located(name, value, word):
     with pytest.raises(ValueError, match=rf"^{name} .*contains {word}, first at row 3"):
         DITL().fit(**{**GOOD, name: spoiled(GOOD[name], value)})
@@ -40,11 +42,12 @@ def test_non_finite_values_are_located(name, value, word):
         ({**GOOD, "X_target": np.empty((0, 3))}, "X_target.*0 sample"),
         ({**GOOD, "X_target": DATA.X_target[:, 0]}, "X_target.*2D"),
         ({**GOOD, "X_target": DATA.X_target[:, :2]}, "X_target has 2 features"),
-        ({**GOOD, "X_target": np.full((15, 3), "a")}, "X_target.*string"),
+        ({**GOOD, "X_target": np.full((15, 3), "a")}, "X_target: column 0.*also 'a'"),
         ({**GOOD, "y": DATA.y_source[1:]}, r"y \(y_source\) has shape \(59,\).*60 rows"),
         ({**GOOD, "y_target": DATA.X_target}, "y_target.*1d"),
-        ({**GOOD, "X_target": frame(DATA.X_target).astype(object).assign(b=pd.NA)}, "X_target contains NaN.*column 1"),
-        ({**GOOD, "X_target": frame(DATA.X_target).assign(b=pd.Timestamp(0))}, r"X_target.*\['b'\] hold dates"),
+        ({**GOOD, "X_target": frame(DATA.X_target, "aab")}, "X_target.*unique column names"),
+        ({**GOOD, "y_target": pd.Series(pd.date_range("2020", periods=15))}, "y_target.*dates"),
+        ({**GOOD, "X_target": frame(DATA.X_target).assign(b=pd.Timestamp(0))}, r"X_source.*column 1.*must hold dates"),
         ({**GOOD, "y_target": np.ma.masked_greater(DATA.y_target, 0)}, "y_target contains NaN"),
         ({**GOOD, "y_target": None}, "X_target was given without y_target"),
         ({**GOOD, "X_target": None}, "y_target was given without X_target"),
@@ -57,7 +60,6 @@ def test_non_finite_values_are_located(name, value, word):
             {**GOOD, "X": frame(DATA.X_source), "X_target": frame(DATA.X_target, "abd")},
             r"X_target.*lacks \['c'\].*has \['d'\]",
         ),
-        ({**GOOD, "X": frame(DATA.X_source), "X_target": frame(DATA.X_target, "cba")}, "X_target.*another order"),
         ({**STACKED, "sample_domain": np.ones(75)}, "sample_domain marks no target"),
         ({**STACKED, "sample_domain": np.full(75, -0.5)}, "sample_domain must hold integers"),
         ({**STACKED, "y": spoiled(STACKED["y"], np.nan)}, "y contains NaN at source row 3"),
@@ -112,8 +114,8 @@ def test_prediction_checks_its_input_and_a_failed_fit_loses_nothing():
     model = KLITL(**FIXED).fit(**{**GOOD, "X_target": frame(DATA.X_target)})
     expected = model.predict(frame(DATA.X_test))
     for X, message in [
-        (frame(DATA.X_test, "bac"), "X .*another order"),
-        (spoiled(DATA.X_test, np.nan), "X contains NaN"),
+        (frame(DATA.X_test, "bad"), r"X .*lacks \['c'\]"),
+        (spoiled(DATA.X_test, np.inf), "X contains infinity"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.predict(X)

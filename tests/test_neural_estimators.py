@@ -3,13 +3,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from jitl.estimators.classes import coded_classes
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import check_estimator
 
 import jitl
 from jitl import DIWClassifier, DIWRegressor, MechanismTransfer, Network, OneStepClassifier, OneStepRegressor
+from jitl.data.parsing import Needs, parse
 from jitl.datasets import make_mechanism
 from jitl.search import recombination
 from tests.reference import fit
@@ -80,7 +80,7 @@ def test_classes_may_be_text_and_stacked_target_rows_unlabelled(data):
     assert_array_equal(stacked.predict_proba(data.X_test), apart.predict_proba(data.X_test))
     assert stacked.score(X, y) > 0.9
     for hidden in (np.ma.masked_equal([0, 9, 1], 9), pd.Series([0, None, 1], dtype="Int64")):
-        assert repr(coded_classes({"y": hidden})[0]) == "array([0, 1])"
+        assert repr(parse(X[:3], hidden, Needs(classes=True), sample_domain=[0, -1, -1]).classes) == "array([0, 1])"
     with pytest.raises(ValueError, match="y and y_target: some classes are text and some are numbers"):
         DIWClassifier().fit(X[:60], y[:60], X_target=X[60:], y_target=np.arange(15) % 2)
 
@@ -162,10 +162,10 @@ def test_a_held_out_row_reaches_no_recombination(x64):
     assert_allclose(first.coefficients, second.coefficients, rtol=1e-9)
 
 
-def test_discrete_columns_are_named():
+def test_a_discrete_label_is_refused():
     X, y, domain, *_ = make_mechanism()
     table = pd.DataFrame(X, columns=["a", "b", "c"]).assign(b=X[:, 1] > 0)
-    with pytest.raises(ValueError, match=r"continuous columns, but \['b', 'y'\] are discrete"):
+    with pytest.raises(ValueError, match="continuous label and feature, but y is discrete"):
         MechanismTransfer().fit(table, y.round(), sample_domain=domain)
 
 

@@ -179,7 +179,7 @@ def test_damaged_newer_and_foreign_folders_are_refused(tmp_path):
     chunk, manifest = next(tmp_path.glob("chunk*")), tmp_path / "manifest.json"
     for spoil, message in [
         (lambda: chunk.write_bytes(chunk.read_bytes()[:200]), f"damaged file, {chunk.name}"),
-        (lambda: manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2})), "newer jitl"),
+        (lambda: manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 3})), "newer jitl"),
         (lambda: manifest.write_text("[]"), "damaged or not jitl's"),
         (manifest.unlink, "is not a checkpoint"),
     ]:

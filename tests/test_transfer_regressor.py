@@ -3,8 +3,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from jitl.estimators.transfer.data import read
-from jitl.estimators.transfer.strays import FEATURE_REACH, Fences
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
@@ -151,8 +149,7 @@ def test_categories_and_gaps():
     one_by_one = [model.predict(X_new.iloc[[row]].astype(object))[0] for row in range(10)]
     assert_allclose(one_by_one, model.predict(X_new[:10]))
     assert np.isfinite(model.predict(X_new.assign(kind="never seen", site=np.nan))).all()
-    with pytest.raises(ValueError, match="another order"):
-        model.predict(X_new[["kind", "size", "site"]])
+    assert_array_equal(model.predict(X_new[["kind", "size", "site"]]), model.predict(X_new))
     with pytest.raises(ValueError, match=r"X_target: column 'size' holds mostly numbers, but also 'n/a'"):
         model.fit(X, y, X_target=X_target.assign(size=["n/a", *range(14)]), y_target=y_target)
 
@@ -220,44 +217,12 @@ def test_a_source_with_a_feature_in_other_units_does_not_spoil_a_good_one():
 
 
 @pytest.mark.parametrize("field", ["X_source", "y_source", "X_target", "y_target"])
-def test_a_stray_value_is_set_aside(model, data, field):
+def test_a_stray_value_does_no_harm(model, data, field):
     values = getattr(data, field).copy()
     values.flat[2] = -9999
-    with pytest.warns(UserWarning, match="such as -9999"):
-        mended = fit(TransferRegressor(), data._replace(**{field: values}))
-    assert error(mended, data) < 1.5 * error(model, data)
-    assert mended.weights_.shape == (60,)
-    with pytest.warns(UserWarning, match="treated as gaps"):
-        assert abs(mended.predict([[0, -9999, 0]])[0]) < 1
-
-
-def test_a_frequent_marker_is_found():
-    X = np.random.default_rng(0).normal(size=(100, 2))
-    X[:30, 1] = -9999
-    assert_array_equal(Fences.of([X], FEATURE_REACH).strays(X), X == -9999)
-    prices = np.repeat([499.0, 999, 1499, 9999], [30, 30, 30, 1])[:, None]
-    assert not Fences.of([prices], FEATURE_REACH).strays(prices).any()
-
-
-@pytest.mark.filterwarnings("ignore:.*treated as gaps")
-def test_a_marker_that_means_something_is_still_seen():
-    rng = np.random.default_rng(0)
-    never = rng.random(175) < 0.6
-    X = pd.DataFrame({"kind": rng.choice([*"ab"], 175), "days": np.where(never, 999, rng.integers(0, 15, 175))})
-    y = 5 * never + rng.normal(0, 0.1, 175)
-    model = TransferRegressor().fit(X[:60], y[:60], X_target=X[60:75], y_target=y[60:75])
-    assert_allclose(model.predict(X[75:]), 5 * never[75:], atol=0.5)
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_rare_events_are_kept_and_mistakes_are_not(sign):
-    rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(340, 2)), rng.normal(0, 0.05, 340)
-    y[:7], y[-1] = sign * np.array([0.7, 3, 12, 40, 200, 999, 1e5]), sign * 4000
-    with pytest.warns(UserWarning, match="They are used"), pytest.warns(UserWarning, match="2 value.*left out"):
-        found = read(X[:300], y[:300], X[300:], y[300:], None, None, 5)
-    assert_array_equal(found.target.y, y[300:])
-    assert_array_equal(np.flatnonzero(~found.kept), [5, 6])
+    spoiled = fit(TransferRegressor(), data._replace(**{field: values}))
+    assert error(spoiled, data) < 1.5 * error(model, data)
+    assert spoiled.weights_.shape == (60,)
 
 
 def test_a_long_tail_is_not_stray(recwarn):
@@ -278,16 +243,6 @@ def test_one_huge_residual_does_not_decide_the_verdict():
 def test_repeated_target_rows_do_not_flatter_the_report(data):
     model = fit(TransferRegressor(), with_target_rows(data, np.tile(np.arange(8), 2)))
     assert model.report().error > 0.3 * error(model, data)
-
-
-def test_dates_and_ids_are_not_dropped_in_silence():
-    X, y = table(75, 0)
-    days, domain = pd.date_range("2020", periods=75), np.repeat([0, -1], [60, 15])
-    for dates in (days, days.date, days.to_period()):
-        with pytest.raises(ValueError, match=r"'day'.* dates"):
-            TransferRegressor().fit(X.assign(day=dates), y, sample_domain=domain)
-    with pytest.warns(UserWarning, match="Column 'day' has 75 distinct texts"):
-        TransferRegressor().fit(X[["size"]].assign(day=days.astype(str)), y, sample_domain=domain)
 
 
 def test_a_large_target(monkeypatch):

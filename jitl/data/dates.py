@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -33,15 +34,12 @@ def _as_text(value: object) -> str:
 
 def zone_of(column: pd.Series) -> str | None:
     """The name of a column's time zone, if it has one that can be looked up again."""
-    first = column.dropna()[:1]
-    try:
-        zone = _instants(first).tz if len(first) else None
-    except ValueError:
-        return None
-    try:
+    zone = None
+    with suppress(ValueError, TypeError, IndexError):
+        zone = pd.Timestamp(column.dropna().iloc[0]).tz
+    with suppress(ValueError, LookupError):
         return zone and str(pd.Timestamp(0, tz=str(zone)).tz)
-    except (ValueError, LookupError):
-        return "UTC"
+    return "UTC"
 
 
 def days_of(column: pd.Series, zone: str | None) -> np.ndarray:
@@ -59,7 +57,7 @@ def durations_of(column: pd.Series) -> np.ndarray:
 
 def _waves(turns: np.ndarray) -> np.ndarray:
     angles = 2 * np.pi * turns[:, None] * [1, 2]
-    return np.hstack([np.sin(angles), np.cos(angles)]) * [1, 0.5, 1, 0.5]
+    return np.hstack([np.sin(angles), np.cos(angles)]) * [0.5, 0.25, 0.5, 0.25]
 
 
 def cycle(name: str, days: np.ndarray) -> np.ndarray:

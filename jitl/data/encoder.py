@@ -187,7 +187,7 @@ class Encoder:
 
     def _units(self, encoding: Encoding, faded: set) -> np.ndarray:
         """Standardised one by one, the many columns of a category or a date would swamp the numbers."""
-        units = [*self._numeric_units(encoding), *[np.nan] * len(encoding.marked)]
+        units = [*self._numeric_units(encoding), *[_LEVEL_UNIT] * len(encoding.marked)]
         for position, levels in encoding.levels.items():
             rows = [levels.find(self.cells.spellings[position])[spelled] for spelled in self._spelled(position)]
             unit = _LEVEL_UNIT / max(recurrence(rows), _LEAST_RECURRENCE)

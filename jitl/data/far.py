@@ -155,8 +155,8 @@ def unexplained_labels(X: np.ndarray, y: np.ndarray, seen_elsewhere: np.ndarray 
         far &= _beyond(y, middle, high - low, seen_elsewhere)
     for group in _far_groups(y, far, usual):
         # Far labels of one kind, such as several rare prices, may each be too few to show their cause.
-        alike = ~usual & (np.abs(np.log(np.abs(y - middle).clip(min=1e-300) / np.abs(y[group][0] - middle))) < 1)
-        candidates = (group, alike & ((y > middle) == (y[group][0] > middle)))[: 1 + (group.sum() < 4)]
+        size = (y - middle) / (y[group][0] - middle)
+        candidates = (group, ~usual & (1 / 3 < size) & (size < 3))[: 1 + (group.sum() < 4)]
         if not any(_singled_out(X[usual | rows], rows[usual | rows]) for rows in candidates):
             unexplained |= group
     return unexplained

@@ -48,12 +48,13 @@ def complete_grid(
     """Fill in the defaults. None of them depends on a target label."""
     source, target = task.source, task.target
     source_variance, target_variance = ((moments(rows.X, rows.weights)[1] ** 2).sum() for rows in (source, target))
-    variance = np.average([source_variance, target_variance], weights=[source.weights.sum(), target.weights.sum()])
+    source_unit, unit = (_weight_unit(rows.weights) if follows_weights else 1.0 for rows in (source, target))
+    counts = source.weights.sum() / source_unit, target.weights.sum() / unit
+    variance = np.average([source_variance, target_variance], weights=counts)
     label_spread = float(moments(source.y, source.weights)[1])
     # The label then counts as much as all features together.
     balanced = np.sqrt(source_variance) / label_spread if source_variance and label_spread and not paper else 1.0
     label_scale = np.array([balanced]) if given.get("label_scale") is None else np.asarray(given["label_scale"])
-    source_unit, unit = (_weight_unit(rows.weights) if follows_weights else 1.0 for rows in (source, target))
     strengths, ridges = (
         given.get("source_strength"),
         _RIDGES[(_RIDGES >= _SMALLEST_FLOAT32_RIDGE) | (task.dtype == np.float64)],
