@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from jitl.estimators.sweep import SweepResult, sweep
     from jitl.estimators.transfer.regressor import TransferRegressor
     from jitl.estimators.transfer.report import TransferReport
-    from jitl.saving import load, save
+    from jitl.files.models import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -103,7 +103,7 @@ def __getattr__(name: str) -> Any:
     if name == "TargetFolds":
         return import_module("jitl.data.folds").TargetFolds
     if name in ("load", "save"):
-        return getattr(import_module("jitl.saving"), name)
+        return getattr(import_module("jitl.files.models"), name)
     # `from jitl import *` must work without the extra that plots need.
     if name in (*__all__, "plots"):
         return import_module(f"jitl.{name}")

@@ -33,6 +33,7 @@ KINDS = {
     "MechanismTransfer": jitl.MechanismTransfer(steps=20, cv=3),
     "Encoded": jitl.Encoded(jitl.WeightedKernelRidge(**KERNEL)),
 }
+VERSION_1 = Path(__file__).parent / "models_v1"
 
 
 def features(name, X):
@@ -40,6 +41,25 @@ def features(name, X):
         return X
     table = pd.DataFrame({"a": np.exp(X[:, 0]), "b": np.where(X[:, 1] > 1, np.nan, X[:, 1]), "c": X[:, 2]})
     return table.assign(band=pd.cut(X[:, 0], [-9, 0, 9]), sign=np.where(X[:, 2] > 0, "plus", "minus"))
+
+
+def rich_table(rows, seed):
+    """A column for each part of an encoding."""
+    rng = np.random.default_rng(seed)
+    agent, mood = rng.integers(200, size=rows), rng.integers(2, size=rows)
+    fillers = [" ".join(rng.choice(["room", "view", "bed", "staff", "pool", "bar", "lift"], 5)) for _ in range(rows)]
+    X = pd.DataFrame(
+        {
+            "x": np.where(np.arange(rows) % 30 == 1, -9999, rng.normal(size=rows)),
+            "gap": np.where(rng.random(rows) < 0.2, np.nan, rng.normal(size=rows)),
+            "when": pd.Timestamp("2020", tz="Europe/Paris") + pd.to_timedelta(rng.integers(20_000, size=rows), "h"),
+            "stay": pd.to_timedelta(rng.integers(9, size=rows), "D"),
+            "agent": [f"agent{number}" for number in agent],
+            "review": [f"{('awful', 'lovely')[good]} {words}" for good, words in zip(mood, fillers, strict=True)],
+            "id": [f"u{seed}x{row}" for row in range(rows)],
+        }
+    )
+    return X, 3 * mood + np.sin(agent) + X["stay"].dt.days.to_numpy() / 4 + 0.1 * rng.normal(size=rows)
 
 
 def fitted(name):
@@ -50,9 +70,13 @@ def fitted(name):
     return model.fit(features(name, X), y, sample_domain=domain)
 
 
+def new_rows(name):
+    return features(name, np.linspace(-1, 2, 12).reshape(4, 3))
+
+
 def answers(name, model):
     """All that a user can read off a model."""
-    X = features(name, np.linspace(-1, 2, 12).reshape(4, 3))
+    X = new_rows(name)
     found = {
         method: getattr(model, method)(X).tolist()
         for method in ("predict", "predict_proba", "predict_interval")

@@ -1,20 +1,22 @@
 import json
 import pickle
-from pathlib import Path
+from dataclasses import is_dataclass
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
 import jitl
 from jitl.estimators.transfer.forest import Forest
+from jitl.files.models.schema import SCHEMA
 from tests import saved_models
+from tests.models_v1_tables import tables
 from tests.reference import FIXED, fit
+from tests.saved_models import VERSION_1, rich_table
 
-VERSION_1 = Path(__file__).parent / "models_v1"
 ESTIMATORS = [name for name in jitl.__all__ if hasattr(getattr(jitl, name), "fit")]
 
 
@@ -34,11 +36,61 @@ def test_version_1_files_open_whole_and_save_again(name, tmp_path):
             assert_allclose(found[key], values, rtol=1e-4 if name == "WeightedKernelRidge" else 1e-8)
 
 
-@pytest.mark.parametrize("name", ["TransferRegressor", "KLITL", "DIWClassifier", "ImportanceWeighted", "ULSIF"])
+@pytest.mark.parametrize("name", ["strays", "no_source", "nested"])
+def test_version_1_files_read_strays_gaps_and_unseen_levels_as_they_did(name, tmp_path):
+    jitl.save(jitl.load(tables.FOLDER / f"{name}.npz"), tmp_path / "again")
+    with pytest.warns(UserWarning, match="never seen|has gaps"):
+        found = jitl.load(tmp_path / "again").predict(tables.new_rows())
+    assert_allclose(found, json.loads((tables.FOLDER / "answers.json").read_text())[name], rtol=1e-8)
+
+
+def test_version_1_levels_that_are_now_one_draw_a_warning():
+    with pytest.warns(UserWarning, match="' ?a' and ' ?a' as two levels of column 0"):
+        jitl.load(tables.FOLDER / "spaced_levels.npz")
+
+
+def assert_same(found, expected, place="model"):
+    """Down to the private attributes, so that one which the schema lacks is noticed."""
+    if isinstance(expected, BaseEstimator) or is_dataclass(expected):
+        assert type(found) is type(expected), place
+        # These two only serve scores that are still to come.
+        for name in (vars(found).keys() | vars(expected).keys()) - {"_study", "_score_unit"}:
+            assert_same(getattr(found, name), getattr(expected, name), f"{place}.{name}")
+    elif isinstance(expected, dict | list | tuple):
+        assert type(found) is type(expected) and len(found) == len(expected), place
+        for key in expected if isinstance(expected, dict) else range(len(expected)):
+            assert_same(found[key], expected[key], f"{place}[{key!r}]")
+    elif hasattr(expected, "get_n_splits"):
+        assert repr(found) == repr(expected), place
+    elif expected is np.float32:
+        assert found == "float32", place
+    else:
+        assert_array_equal(found, expected, place, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_fresh_model_comes_back_unchanged(name, tmp_path):
-    model = saved_models.fitted(name)
+    (X, y), model = rich_table(400, 0), clone(saved_models.KINDS[name])
+    domain = np.repeat([0, name == "MechanismTransfer", -1], [180, 180, 40])
+    model.fit(X, np.where(y > 2, "high", "low") if is_classifier(model) else y, sample_domain=domain)
+    model._encoding = model._encoding._replace(ignored=["row"], notation={"x": "€"})
     jitl.save(model, tmp_path / "model.npz")
-    assert saved_models.answers(name, jitl.load(tmp_path / "model.npz")) == saved_models.answers(name, model)
+    loaded = jitl.load(tmp_path / "model.npz")
+    assert_same(loaded, model)
+    if hasattr(model, "predict"):
+        X_new = rich_table(9, 1)[0].assign(row=1)
+        assert_array_equal(loaded.predict(X_new), model.predict(X_new))
+
+
+def test_no_class_or_private_name_is_in_the_format(tmp_path):
+    assert {kind for kind in SCHEMA if not kind.islower()} == set(ESTIMATORS)
+    assert not [field for kind in SCHEMA.values() for field in kind.fields if field.startswith("_")]
+    jitl.save(jitl.load(VERSION_1 / "TransferRegressor.npz"), tmp_path / "model.npz")
+    with np.load(tmp_path / "model.npz", allow_pickle=False) as arrays:
+        header = arrays["header"].tobytes().decode()
+    assert json.loads(header)["version"] == 2
+    assert '"_' not in header and "Corrected" not in header
 
 
 def test_bad_files_are_named(tmp_path):
@@ -53,15 +105,18 @@ def test_bad_files_are_named(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="is not a jitl model file"):
             jitl.load(path)
-    np.savez(path, header=np.frombuffer(b'{"format": "jitl model", "version": 2}', np.uint8))
-    with pytest.raises(ValueError, match="format version 2, which needs a newer jitl"):
+    np.savez(path, header=np.frombuffer(b'{"format": "jitl model", "version": 3}', np.uint8))
+    with pytest.raises(ValueError, match="format version 3, which needs a newer jitl"):
         jitl.load(path)
 
 
 def test_a_refused_or_failed_save_leaves_the_old_file(data, tmp_path, monkeypatch):
     path = tmp_path / "model.npz"
     path.write_text("precious")
+    broken = fit(jitl.KLITL(**FIXED), data)
+    broken.weights_[0] = np.nan
     for model, message in (
+        (broken, "KLITL is not saved, as it could not be loaded: model.weights_ must be finite"),
         (jitl.ImportanceWeighted(Ridge()).fit(*data[:2]), "model.estimator holds a Ridge from outside jitl"),
         (Ridge().fit(*data[:2]), "one of jitl's own estimators"),
         (jitl.DITL(), "must be fitted"),
