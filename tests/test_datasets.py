@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import io
 import tarfile
 import zipfile
@@ -59,23 +60,73 @@ def test_loaders_name_what_is_missing(folder):
             datasets.load_table(name, place)
 
 
-def test_the_publishers_formats_are_read(monkeypatch, tmp_path):
-    (tmp_path / "abalone.data").write_text("M,0.4,0.3,0.1,0.5,0.2,0.1,0.15,15\nI,0.3,0.2,0.1,0.2,0.1,0.1,0.07,7\n")
+@pytest.fixture
+def publish(monkeypatch, tmp_path):
+    """Puts a file where a download would land, as the one that is expected unless told otherwise."""
+    monkeypatch.setattr(downloads, "fetch_file", lambda url, **_: tmp_path / url)
+
+    def put(name, content, rows=1, expected=None):
+        (tmp_path / name).write_bytes(content)
+        sha256 = downloads.FILES[name].sha256 and hashlib.sha256(expected or content).hexdigest()
+        monkeypatch.setitem(downloads.FILES, name, downloads.Published(name, rows, sha256))
+        return tmp_path / name
+
+    return put
+
+
+ABALONE = b"M,0.4,0.3,0.1,0.5,0.2,0.1,0.15,15\nI,0.3,0.2,0.1,0.2,0.1,0.1,0.07,7\n"
+GASOLINE = b"rownames,country,year,lgaspcar\n1,AUSTRIA,1960,4.1\n2,AUSTRIA,1961,4.2\n"
+
+
+def test_the_publishers_formats_are_read(publish):
+    kept = publish("abalone", ABALONE, 2)
+    publish("gasoline", GASOLINE, 2)
     for color, quality in (("red", 5), ("white", 6)):
-        (tmp_path / f"winequality-{color}.csv").write_text(f'"fixed acidity";"pH";"quality"\n7.4;3.5;{quality}\n')
-    with zipfile.ZipFile(tmp_path / "Bike-Sharing-Dataset.zip", "w") as archive:
-        archive.writestr("hour.csv", "instant,yr,hr,casual,registered,cnt\n1,1,8,3,13,16\n")
-    with tarfile.open(tmp_path / "kin-8nh.tar.gz", "w:gz") as archive:
+        publish(f"{color} wine", b'"fixed acidity";"pH";"quality"\n7.4;3.5;%d\n' % quality)
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("hour.csv", "instant,dteday,yr,casual,registered,cnt\n1,2012-01-01,1,3,13,16\n")
+    publish("bike sharing", packed.getvalue())
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
         entry, rows = tarfile.TarInfo("kin-8nh/Dataset.data.gz"), gzip.compress(b"  1 2  3 4 5 6 7 -8e-01  0.5\n")
         entry.size = len(rows)
         archive.addfile(entry, io.BytesIO(rows))
-    monkeypatch.setattr(downloads, "_fetched", lambda url: tmp_path / url.rsplit("/", 1)[1])
+    publish("kin-8nh", packed.getvalue())
     assert [y.tolist() for _, y in datasets.load_domains("abalone")] == [[15], [7]]
     assert [y.tolist() for _, y in datasets.load_domains("wine_quality")] == [[6], [5]]
-    assert datasets.load_table("bike_sharing").to_dict("records") == [{"hr": 8, "cnt": 16, "year": 2012}]
+    assert datasets.load_table("bike_sharing").to_dict("records") == [{"dteday": "2012-01-01", "cnt": 16, "year": 2012}]
     assert [part.tolist() for part in datasets.load_features("kin8nh")] == [[[1, 2, 3, 4, 5, 6, 7, -0.8]], [0.5]]
-    with pytest.raises(OSError, match="Could not download gasoline"):
-        datasets.load_table("gasoline")
+    assert datasets.load_table("gasoline")["lgaspcar"].tolist() == [4.1, 4.2]
+    assert kept.exists()
+
+
+@pytest.mark.parametrize(
+    ("table", "file", "content", "cause"),
+    [
+        ("abalone", "abalone", ABALONE.replace(b"15", b"16"), "its SHA-256 is"),
+        ("gasoline", "gasoline", GASOLINE[:-5], "does not have 2 whole rows"),
+        ("gasoline", "gasoline", GASOLINE[:-19], "does not have 2 whole rows"),
+        ("gasoline", "gasoline", b"<html>\nPlease log in\n</html>\n", "country"),
+        ("kin8nm", "kin-8nm", b"\x1f\x8b cut", ""),
+    ],
+)
+def test_a_bad_download_does_not_stay_in_the_cache(publish, table, file, content, cause):
+    cached = publish(file, content, 2, expected=ABALONE)
+    with pytest.raises(OSError, match=f"Could not download {table} .*discarded.*{cause}"):
+        datasets.load_table(table)
+    assert not cached.exists()
+
+
+def test_a_bad_file_from_openml_does_not_stay_either(monkeypatch, tmp_path):
+    def fetch(data_home, **_):
+        data_home.mkdir()
+        (data_home / "216.gz").write_text("bad")
+        raise ValueError("md5 checksum of local file does not match")
+
+    monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path))
+    monkeypatch.setattr(downloads, "fetch_openml", fetch)
+    with pytest.raises(OSError, match=r"Could not download elevators \(md5 checksum"):
+        datasets.load_table("elevators")
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_papers_tables_resume(folder, monkeypatch, capsys):
