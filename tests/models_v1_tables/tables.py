@@ -37,7 +37,7 @@ def write():
     ridge = jitl.WeightedKernelRidge(sigma=4, ridge=0.1, source_strength=1)
     models = {
         "strays": jitl.TransferRegressor(cv=2, n_centers=8).fit(X, y, X_target=X_target, y_target=y_target),
-        "no_source": jitl.TransferRegressor(cv=2).fit(X_target, y_target),
+        "no_source": jitl.TransferRegressor(cv=2).fit(X, y),
         "nested": jitl.Encoded(jitl.TwoStageTrAdaBoost(ridge, n_stages=2, n_estimators=2, cv=2)).fit(
             X, y, X_target=X_target, y_target=y_target
         ),

@@ -13,7 +13,7 @@ _HEADER = "header"
 
 def write_archive(file: BinaryIO, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     text = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
-    np.savez_compressed(file, **arrays | {_HEADER: text})
+    np.savez_compressed(file, header=text, **arrays)
 
 
 class Archive:

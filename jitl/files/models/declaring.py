@@ -7,6 +7,7 @@ it first stands alone, and keeps it throughout its part.
 import reprlib
 import sys
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from math import inf
 from numbers import Integral, Real
@@ -75,7 +76,8 @@ class Place(NamedTuple):
 Check = Callable[[Any, Place], None]
 
 
-class Optional(NamedTuple):
+@dataclass(frozen=True)
+class Optional:
     """A field that a part may lack."""
 
     check: Check
