@@ -83,6 +83,16 @@ def test_a_fresh_model_comes_back_unchanged(name, tmp_path):
         assert_array_equal(loaded.predict(X_new), model.predict(X_new))
 
 
+def test_a_blend_keeps_its_tails_and_its_hand_over(tmp_path):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=300), np.arange(300) < 20, np.where(np.arange(300) % 30 == 1, -9999, rng.random(300))]
+    y = X[:, 0] + 50 * X[:, 1] + 0.1 * rng.normal(size=300)
+    model = jitl.TransferRegressor().fit(X[:270], y[:270], X_target=X[270:], y_target=y[270:])
+    assert model._beyond is not None and model._encoding.tails
+    jitl.save(model, tmp_path / "model.npz")
+    assert_same(jitl.load(tmp_path / "model.npz"), model)
+
+
 def test_no_class_or_private_name_is_in_the_format(tmp_path):
     assert {kind for kind in SCHEMA if not kind.islower()} == set(ESTIMATORS)
     assert not [field for kind in SCHEMA.values() for field in kind.fields if field.startswith("_")]

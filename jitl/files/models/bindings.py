@@ -18,6 +18,7 @@ from jitl.data.words import Words
 from jitl.estimators.neural.network import TrainedNetwork
 from jitl.estimators.predictor import Predictor
 from jitl.estimators.shift.base import Expansion
+from jitl.estimators.transfer.beyond import Beyond
 from jitl.estimators.transfer.forest import Forest
 from jitl.estimators.transfer.members import Corrected, Direct, Guess, Outside, Process
 from jitl.estimators.transfer.report import TransferReport
@@ -56,6 +57,7 @@ _RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "corrected member": (Corrected, {}),
     "joint member": (Direct, {}),
     "estimator member": (Outside, {"estimator": "model"}),
+    "hand-over": (Beyond, {}),
     "report": (TransferReport, {}),
 }
 # The estimators' private attributes, by field. Public ones are fields under their own names.
@@ -70,6 +72,7 @@ _PRIVATE = {
     "rounds": "_rounds",
     "votes": "_votes",
     "blend": "_blend",
+    "hand_over": "_beyond",
     "held_out_errors": "_held_out_errors",
     "report": "_report",
 }

@@ -184,9 +184,9 @@ def pair(first: Check, second: Check) -> Check:
     return check
 
 
-def mixture(member: Check) -> Check:
+def mixture(member: Check, size: str | None = None) -> Check:
     def check(value: Any, place: Place) -> None:
-        sequence(pair(number(SHARE), member))(value, place)
+        sequence(pair(number(SHARE), member), size)(value, place)
         place.require(abs(sum(share for share, _ in value) - 1) < ROUNDING, "have shares that add up to 1")
 
     return check

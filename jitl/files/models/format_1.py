@@ -101,6 +101,7 @@ def _fitted_fields(name: str, state: dict[str, Any]) -> dict[str, Any]:
         place.require(every_row, "have a centre and a weight for each source row")
     encoding = _encoding(state.get("_encoding"), place) if name in ("TransferRegressor", "Encoded") else _numbers(place)
     if name == "TransferRegressor":
+        fields["hand_over"] = None
         part("Fences", "features")(state.get("_fences"), place.at("'s fences"))
         # Those of the markers and levels lie far outside 0 and 1.
         fences = np.array([state["_fences"].fields[row] for row in ("low", "high", "median")])
@@ -113,7 +114,7 @@ def _numbers(place: Place) -> dict[str, Any]:
     unset = np.full(place.sizes["columns"], np.nan)
     return {
         "kinds": ("number",) * len(unset),
-        **{"medians": unset, "marked": np.zeros(0, int), "units": unset, "fences": None},
+        **{"medians": unset, "marked": np.zeros(0, int), "units": unset, "ranges": None, "fences": None},
         **{"levels": {}, "words": {}, "calendars": {}, "tails": [], "ignored": [], "notation": {}},
     }
 

@@ -8,6 +8,7 @@ import pandas as pd
 from jitl.files.models.declaring import Place
 from jitl.files.models.notation import Part
 
+# The format states the layout itself, so that a change to the encoder fails on saving, and not in old files.
 CYCLE_WIDTHS = {"season": 4, "weekday": 8, "hour": 4}
 NUMERIC_KINDS = ("number", "duration", "date")
 _VIEW_PADDING = 8
@@ -77,6 +78,10 @@ def view(part: Part, place: Place) -> None:
 def anchor(part: Part, place: Place) -> None:
     place.require(part.fields["present"].any(), "have a row")
     place.require((part.fields["source"] is None) == (part.fields["bands"] is None), "have bands if it has a source")
+
+
+def hand_over(part: Part, place: Place) -> None:
+    place.require(part.fields["low"] < part.fields["high"], "have a range of labels")
 
 
 def blend(part: Part, place: Place) -> None:

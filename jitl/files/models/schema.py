@@ -83,6 +83,7 @@ _TABLES = {
             "tails": sequence(part("tail", "numeric")),
             "ignored": sequence(_name),
             "notation": mapping(_name, text),
+            "ranges": or_none(array("2 numeric", NOT_NAN.or_nan(), "float64")),
             "fences": or_none(array("3 numeric", NOT_NAN, "float64")),
         },
         rules.encoding,
@@ -172,6 +173,7 @@ _FUNCTIONS = {
 
 _ESTIMATORS: dict[str, Kind] = {}  # filled below; wrappers and members refer to it
 _VIEW = part("view", "features", "inputs")
+_MEMBER_KINDS = ("corrected member", "joint member", "estimator member")
 _BLENDS = {
     "warp": Kind(
         {
@@ -230,6 +232,14 @@ _BLENDS = {
     ),
     "joint member": Kind({"view": _VIEW, "process": part("process", "inputs", scales="1")}),
     "estimator member": Kind({"reads_table": flag, "estimator": _inner(_ESTIMATORS)}),
+    "hand-over": Kind(
+        {
+            "member": below("members", count()),
+            **dict.fromkeys(("low", "high"), number()),
+            **dict.fromkeys(("most_below", "most_above"), number(SHARE)),
+        },
+        rules.hand_over,
+    ),
     "report": Kind(
         {
             "verdict": one_of("helped", "hurt", "unclear", "unused"),
@@ -288,7 +298,8 @@ def _networks(outputs: str) -> dict[str, Any]:
 _ESTIMATORS |= {
     "TransferRegressor": _estimator(
         {
-            "blend": mixture(part(("corrected member", "joint member", "estimator member"), "columns", "features")),
+            "blend": mixture(part(_MEMBER_KINDS, "columns", "features"), "members"),
+            "hand_over": or_none(part("hand-over", "members")),
             "held_out_errors": array("held_out", NOT_NEGATIVE, "float64"),
             "report": or_none(part("report")),
             "member_shares_": mapping(text, number(SHARE)),
