@@ -24,7 +24,7 @@ LAYERS = [
     "neural",
     "search",
     "estimators",
-    "files tables saving plots datasets",
+    "files plots datasets",
     "cli __main__",
 ]
 

@@ -7,7 +7,7 @@ model would trust that column more than it deserves.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import lsqr
 
@@ -16,8 +16,8 @@ from jitl.data.scaling import FARTHEST, spreads
 FEWEST_ROWS = 30
 _LEVEL_FOLDS, _WORD_FOLDS, _ROUNDS = 20, 5, 6
 _WORD_PENALTIES = (2, 30)
-# An effect is kept if it predicts held-out labels by so many standard errors, and a cycle at this p-value.
-_STANDARD_ERRORS, _CYCLE_CHANCE = 3, 0.01
+# An effect is kept if it predicts held-out labels by so many standard errors.
+_STANDARD_ERRORS = 3
 
 
 class Effect(NamedTuple):
@@ -75,13 +75,13 @@ class Additive:
         solution, self._effects[object()] = fitted(folds >= 0, penalty), tried[penalty]
         return Effect(solution[:-1], tried[penalty] - 10 * solution[-1])
 
-    def supports(self, columns: np.ndarray) -> bool:
-        """An F-test of some more columns."""
+    def share_of(self, columns: np.ndarray) -> float:
+        """The share of the labels' variance that some more columns explain, beyond what chance would."""
         residuals, columns = self._residuals(), self._unexplained(columns)
         coefficients, _, rank, _ = np.linalg.lstsq(columns, residuals, rcond=1e-6)
-        explained, free = np.sum((columns @ coefficients) ** 2), len(residuals) - rank - 1
-        statistic = explained / max(rank, 1) / (max(residuals @ residuals - explained, 1e-30) / free)
-        return bool(stats.f.sf(statistic, max(rank, 1), free) < _CYCLE_CHANCE)
+        explained = np.sum((columns @ coefficients) ** 2)
+        by_chance = 2 * rank * (residuals @ residuals - explained) / (len(residuals) - rank)
+        return float(max(0, explained - by_chance) / (self._y @ self._y or 1))
 
 
 def _predicts(held_out: np.ndarray, residuals: np.ndarray) -> bool:

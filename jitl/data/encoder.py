@@ -16,13 +16,17 @@ from jitl.data.levels import GAP, Levels, family_of, joined_spellings, ranked, r
 from jitl.data.scaling import moments, spreads
 from jitl.data.words import Words, occurrences, vocabulary
 
-# In this unit, two levels are as far apart as two rows usually are in a standardised column, times √2.
-_LEVEL_UNIT = 0.7
-# A cycle that the source's labels do not follow counts for this much, as the target's still may.
-_FADED = 0.3
+# In these units a category varies as much as one or two standardised columns or, for weights, as two to four.
+_LEVEL_UNIT, _UNLABELLED_LEVEL_UNIT = 0.7, 0.5
+# A cycle counts by its part in the source's labels. An idle cycle or category still counts a little, for the target.
+_CYCLE_EMPHASIS, _CYCLE_EMPHASES = 4, (0.2, 2)
+_IDLE_LEVELS = 0.4
+# The source can speak for a category if so many of the target's rows have its levels.
+_SHARED_LEVELS = 0.8
 # Where a new row has a known level less often than this, a column holds ids or free text.
 _LEAST_RECURRENCE, _WORDY_RECURRENCE = 0.1, 0.9
-_FEWEST_LEVELS_WITH_EFFECTS = 6
+# From so many levels on, their effects on the source's labels are a column too.
+_MANY_LEVELS, _MOST_OFFSETS = 6, 32
 # No labelled target row has a value, although chance would have given it so many.
 _ROWS_TO_MISS = 8
 _SAMPLE = 4096
@@ -48,13 +52,10 @@ class Encoder:
         words = {
             at: Words.sketch(self.cells.spellings[at], terms) for at, terms in wordy.items() if self.sketches_words
         }
-        encoding, held_out, faded = (
-            encoding._replace(levels=levels, words=words),
-            dict[tuple, np.ndarray](),
-            set[tuple](),
-        )
+        encoding = encoding._replace(levels=levels, words=words)
+        held_out, emphasis = dict[tuple, np.ndarray](), dict[object, float]()
         if self.y is not None and len(self.y) >= FEWEST_ROWS:
-            encoding, held_out, faded = self._with_effects(encoding, wordy)
+            encoding, held_out, emphasis = self._with_effects(encoding, wordy)
         idle = [at for at in positions_of(encoding.kinds, "category") if at not in levels and at not in encoding.words]
         if idle:
             warn(f"Column(s) {self._names(idle)} are not used: their texts hardly repeat, and no word in them helps.")
@@ -65,7 +66,7 @@ class Encoder:
         source, origins = encoding.encoded(self.cells, self.cells.matrices[0]), np.array(encoding.origins)
         for (position, place), values in held_out.items():
             source[:, np.flatnonzero(origins == position)[place]] = values
-        return encoding._replace(units=self._units(encoding, faded)), source
+        return encoding._replace(units=self._units(encoding, emphasis)), source
 
     def as_checkpoint_1(self) -> tuple[Encoding, np.ndarray]:
         """The columns that a sweep's checkpoint of format 1 was scored on, which it must go on with."""
@@ -141,7 +142,7 @@ class Encoder:
             level = joined_spellings(spellings, domains, self.y)
             found = Levels.of(spellings, level, domains)
             repeats = recurrence([level[rows] for rows in domains])
-            if repeats >= _LEAST_RECURRENCE or found.n_levels < 2 * _FEWEST_LEVELS_WITH_EFFECTS:
+            if repeats >= _LEAST_RECURRENCE or found.n_levels < 2 * _MANY_LEVELS:
                 levels[position] = found
             rarely_repeats = min(recurrence([level[rows]]) for rows in domains if len(rows) == max(map(len, domains)))
             if (
@@ -152,51 +153,56 @@ class Encoder:
                 wordy[position] = terms
         return levels, wordy
 
-    def _with_effects(self, encoding: Encoding, wordy: dict[int, list[str]]) -> tuple[Encoding, dict, set]:
-        """Also the source rows' held-out effects, by position and place among its columns, and the idle cycles."""
-        source, levels, words = self.cells.matrices[0], dict(encoding.levels), {}
-        many = {at: found for at, found in levels.items() if found.n_levels >= _FEWEST_LEVELS_WITH_EFFECTS}
+    def _with_effects(self, encoding: Encoding, wordy: dict[int, list[str]]) -> tuple[Encoding, dict, dict]:
+        """Also the source rows' held-out effects, by position and place among its columns, and `_units`' emphasis."""
+        source, levels, words, held_out = self.cells.matrices[0], dict(encoding.levels), {}, {}
+        many = {at: self._levels_at(at, found) for at, found in levels.items() if found.n_levels >= _MANY_LEVELS}
         cycles = [(position, name) for position, dates in encoding.calendars.items() for name in dates.cycles]
         if not (many or wordy or cycles):
-            return encoding, {}, set()
-        assert self.y is not None
+            return encoding, {}, {}
         few = encoding._replace(levels={at: found for at, found in levels.items() if at not in many})
-        domains = self.ids[:, None] == np.unique(self.ids)[1 : _FEWEST_LEVELS_WITH_EFFECTS * 5]
-        columns, held_out = np.c_[few.encoded(self.cells, source), domains], {}
-        additive = Additive(columns, self.y)
-        rows = {
-            at: (found.find(self.cells.spellings[at])[self._spelled(at)[0]], found.n_levels)
-            for at, found in many.items()
-        }
-        for position, effect in additive.of_levels(rows).items():
-            levels[position] = levels[position]._replace(effects=effect.values)
-            held_out[position, levels[position].width - 1] = effect.held_out
+        additive, emphasis = self._additive(few), dict[object, float]()
+        effects = additive.of_levels({at: (rows[0], levels[at].n_levels) for at, rows in many.items()})
+        for position, (in_source, in_target) in many.items():
+            if effect := effects.get(position):
+                levels[position] = levels[position]._replace(effects=effect.values)
+                held_out[position, levels[position].width - 1] = effect.held_out
+            elif np.isin(in_target, in_source).mean() > _SHARED_LEVELS:
+                emphasis[position] = _IDLE_LEVELS
         for position, terms in wordy.items():
-            if found := additive.of_words(
-                occurrences(self.cells.spellings[position], terms)[self._spelled(position)[0]]
-            ):
-                words[position], held_out[position, -1] = Words(terms, found.values[:, None]), found.held_out
-        dateless = few._replace(calendars={at: dates._replace(cycles=()) for at, dates in few.calendars.items()})
-        others = (
-            Additive(np.c_[dateless.encoded(self.cells, source), domains, *held_out.values()], self.y)
-            if cycles
-            else additive
-        )
-        faded = {(position, name) for position, name in cycles if not others.supports(cycle(name, source[:, position]))}
-        return encoding._replace(levels=levels, words=words), held_out, faded
+            texts = occurrences(self.cells.spellings[position], terms)
+            if effect := additive.of_words(texts[self._spelled(position)[0]]):
+                words[position], held_out[position, -1] = Words(terms, effect.values[:, None]), effect.held_out
+        if cycles:
+            trends = {position: dates._replace(cycles=()) for position, dates in few.calendars.items()}
+            additive = self._additive(few._replace(calendars=trends), *held_out.values())
+        for position, name in cycles:
+            share = additive.share_of(cycle(name, source[:, position]))
+            emphasis[position, name] = np.clip(_CYCLE_EMPHASIS * share**0.5, *_CYCLE_EMPHASES)
+        return encoding._replace(levels=levels, words=words), held_out, emphasis
 
-    def _units(self, encoding: Encoding, faded: set) -> np.ndarray:
+    def _additive(self, encoding: Encoding, *more: np.ndarray) -> Additive:
+        assert self.y is not None
+        sources = self.ids[:, None] == np.unique(self.ids)[1:_MOST_OFFSETS]
+        return Additive(np.c_[encoding.encoded(self.cells, self.cells.matrices[0]), sources, *more], self.y)
+
+    def _levels_at(self, position: int, levels: Levels) -> list[np.ndarray]:
+        found = levels.find(self.cells.spellings[position])
+        return [found[rows] for rows in self._spelled(position)]
+
+    def _units(self, encoding: Encoding, emphasis: dict) -> np.ndarray:
         """Standardised one by one, the many columns of a category or a date would swamp the numbers."""
+        unit = _UNLABELLED_LEVEL_UNIT if self.sketches_words else _LEVEL_UNIT
         units = [*self._numeric_units(encoding), *[_LEVEL_UNIT] * len(encoding.marked)]
         for position, levels in encoding.levels.items():
-            rows = [levels.find(self.cells.spellings[position])[spelled] for spelled in self._spelled(position)]
-            unit = _LEVEL_UNIT / max(recurrence(rows), _LEAST_RECURRENCE)
-            units += [unit] * (levels.n_indicators + levels.signs.shape[1]) + [np.nan] * (levels.effects is not None)
+            weight = max(recurrence(self._levels_at(position, levels)), _LEAST_RECURRENCE) * emphasis.get(position, 1)
+            units += [unit / weight] * (levels.n_indicators + levels.signs.shape[1])
+            units += [np.nan] * (levels.effects is not None)
         for words in encoding.words.values():
             units += [1 if self.sketches_words else np.nan] * words.loadings.shape[1]
         for position, dates in encoding.calendars.items():
             for name in dates.cycles:
-                units += [_LEVEL_UNIT / (_FADED if (position, name) in faded else 1)] * CYCLE_WIDTHS[name]
+                units += [_LEVEL_UNIT / emphasis.get((position, name), 1)] * CYCLE_WIDTHS[name]
         return np.array(units + [np.nan] * sum(tail.width for tail in encoding.tails) or [np.nan])
 
     def _numeric_units(self, encoding: Encoding) -> np.ndarray:

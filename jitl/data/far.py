@@ -156,7 +156,7 @@ def unexplained_labels(X: np.ndarray, y: np.ndarray, seen_elsewhere: np.ndarray 
     for group in _far_groups(y, far, usual):
         # Far labels of one kind, such as several rare prices, may each be too few to show their cause.
         size = (y - middle) / (y[group][0] - middle)
-        candidates = (group, ~usual & (1 / 3 < size) & (size < 3))[: 1 + (group.sum() < 4)]
+        candidates = (group, ~usual & (size > 1 / 3) & (size < 3))[: 1 + (group.sum() < 4)]
         if not any(_singled_out(X[usual | rows], rows[usual | rows]) for rows in candidates):
             unexplained |= group
     return unexplained
