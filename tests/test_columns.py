@@ -100,16 +100,17 @@ def test_every_estimator_learns_from_a_mixed_table(rng, estimator):
 
 @pytest.mark.parametrize("name", ["ClassifierRatio", "KLIEP", "LSIF", "ULSIF", "RuLSIF", "KMM"])
 def test_weights_follow_a_category(rng, name):
-    X, X_target = mixed(rng, 180)[0], mixed(rng, 240)[0].query("shop != 'a'")
+    X, X_target = (mixed(rng, n)[0][["shop", "x", "wait"]] for n in (180, 240))
+    X_target = X_target.query("shop != 'a'")
     weights = getattr(jitl, name)().fit(X, X_target=X_target).weights_
-    assert weights[X.shop == "a"].mean() < 0.9 * weights[X.shop != "a"].mean()
+    assert weights[X.shop == "a"].mean() < 0.5 * weights[X.shop != "a"].mean()
 
 
 def test_shift_test_sees_levels_weekdays_and_words(rng):
     X, other = mixed(rng, 150)[0], mixed(rng, 300)[0]
     assert jitl.shift_test(X, other[:100]).pvalue > 0.05
     assert jitl.shift_test(X, other[other.shop != "a"]).pvalue < 0.01
-    assert jitl.shift_test(X[["when"]], other[["when"]][other.when.dt.dayofweek > 3]).pvalue < 0.01
+    assert jitl.shift_test(X[["when"]], other[["when"]][other.when.dt.day_of_week > 3]).pvalue < 0.01
     assert jitl.shift_test(texts(rng, 150)[0], texts(rng, 150, share=0.9)[0]).pvalue < 0.01
 
 
@@ -204,7 +205,11 @@ def test_idle_text_and_ids_change_nothing(rng):
 def test_a_date_gives_seasons_weekdays_and_hours(rng):
     def rows(n):
         when = pd.Timestamp("2021") + pd.to_timedelta(rng.integers(1095 * 24, size=n), "h")
-        y = 5 * np.sin(2 * np.pi * when.dayofyear / 365) + 2 * (when.dayofweek >= 5) + np.cos(when.hour / 12 * np.pi)
+        y = (
+            5 * np.sin(2 * np.pi * when.day_of_year / 365)
+            + 2 * (when.day_of_week >= 5)
+            + np.cos(when.hour / 12 * np.pi)
+        )
         return pd.DataFrame({"when": when, "x": rng.normal(size=n)}), np.array(y) + rng.normal(0, 0.2, n)
 
     assert rmse(fit_pairs(rows(600), rows(40)), rows(300)) < 0.35
@@ -239,10 +244,10 @@ def test_only_cycles_that_come_round_are_used(dates, cycles):
 
 def test_weights_for_a_later_period_use_its_cycles(rng):
     days = pd.date_range("2020", periods=400, freq="D")
-    X, later = pd.DataFrame({"day": days[:200]}), pd.DataFrame({"day": days[200:][days[200:].dayofweek >= 3]})
+    X, later = pd.DataFrame({"day": days[:200]}), pd.DataFrame({"day": days[200:][days[200:].day_of_week >= 3]})
     with pytest.warns(UserWarning, match=r"dates in \['day'\] lie outside"):
         weights = jitl.ClassifierRatio().fit(X, X_target=later).weights_
-    assert weights[days[:200].dayofweek < 3].mean() < 0.3
+    assert weights[days[:200].day_of_week < 3].mean() < 0.3
 
 
 def test_columns_that_one_domain_lacks(rng):

@@ -199,7 +199,7 @@ def test_one_stray_value_does_not_hide_the_shift(method, domain, value):
     [
         (KLIEP(), {}, "X_target or sample_domain"),
         (KLIEP(), {"X_target": TARGET[:1]}, "X_target gives a domain 1 sample"),
-        (KLIEP(), {"X_target": TARGET * np.nan}, "X_target contains NaN"),
+        (KLIEP(), {"X_target": TARGET * np.nan}, "no column to learn from"),
         (KMM(joint=True), {"y": SOURCE[:, 0], "X_target": TARGET}, "without y_target"),
         *[
             (model, {"X_target": TARGET}, f"^{name}")

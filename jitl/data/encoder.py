@@ -60,6 +60,8 @@ class Encoder:
         if idle:
             warn(f"Column(s) {self._names(idle)} are not used: their texts hardly repeat, and no word in them helps.")
         encoding = encoding._replace(kinds=_unused(encoding.kinds, idle))
+        if set(encoding.kinds) == {"unused"}:
+            raise ValueError("X has no column to learn from: each is all gaps in one domain, or holds only ids.")
         if self.splits_tails:
             numbers = [encoding.numbers(matrix) for matrix in self.cells.matrices]
             encoding = encoding._replace(tails=tails_of(numbers, self.y))
@@ -203,7 +205,7 @@ class Encoder:
         for position, dates in encoding.calendars.items():
             for name in dates.cycles:
                 units += [_LEVEL_UNIT / emphasis.get((position, name), 1)] * CYCLE_WIDTHS[name]
-        return np.array(units + [np.nan] * sum(tail.width for tail in encoding.tails) or [np.nan])
+        return np.array(units + [np.nan] * sum(tail.width for tail in encoding.tails))
 
     def _numeric_units(self, encoding: Encoding) -> np.ndarray:
         sample = np.vstack(self._sampled_numbers(encoding))

@@ -110,8 +110,6 @@ class Encoding(NamedTuple):
         for tail in self.tails:
             numbers[:, tail.column], beyond = tail.split(numbers[:, tail.column])
             parts.append(beyond)
-        if not (parts or numbers.shape[1]):
-            return np.zeros((len(matrix), 1))
         return np.hstack([numbers, *parts], dtype=np.float64) if parts else numbers
 
     def _warn_of_news(self, table: Table, cells: Cells) -> None:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
 
 _MOST_TERMS, _FEWEST_TEXTS = 8192, 3
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile("[\u3040-\u9fff]|\\b[^\\W\\d_]{2,}\\b|\\b\\d{1,2}\\b")
-N_SKETCHES = 16
+_DIRECTIONS = 16
 
 
 def _terms(text: str) -> set[str]:
@@ -41,9 +42,10 @@ class Words(NamedTuple):
 
     @classmethod
     def sketch(cls, texts: Sequence[str], terms: list[str]) -> "Words":
-        """Without labels, random sums keep the distances between texts, at a mean squared length of 1."""
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(terms), N_SKETCHES))
-        return cls(terms, signs / np.sqrt(N_SKETCHES * occurrences(texts, terms).sum() / len(texts)))
+        """Without labels, the main directions of the texts, which vary by 1 in all."""
+        counts = occurrences(texts, terms)
+        directions = randomized_svd(counts, min(_DIRECTIONS, *counts.shape), random_state=0)[2].T
+        return cls(terms, directions / (np.sqrt((counts @ directions).var(axis=0).sum()) or 1))
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         return occurrences(texts, self.terms) @ self.loadings
