@@ -98,11 +98,23 @@ def test_every_estimator_learns_from_a_mixed_table(rng, estimator):
     assert model.score(polars.from_pandas(X_new), y_new) > 0.6
 
 
-@pytest.mark.parametrize("name", ["ClassifierRatio", "KLIEP", "LSIF", "ULSIF", "RuLSIF", "KMM"])
-def test_weights_follow_a_category(rng, name):
+@pytest.mark.parametrize(
+    "model",
+    # The default tuning of the last two stays close to equal weights on so few rows, whatever the columns.
+    [
+        jitl.ClassifierRatio(),
+        jitl.KLIEP(),
+        jitl.ULSIF(),
+        jitl.RuLSIF(),
+        jitl.LSIF(sigma=1.5),
+        jitl.KMM(sigma=2, ridge=1),
+    ],
+    ids=repr,
+)
+def test_weights_follow_a_category(rng, model):
     X, X_target = (mixed(rng, n)[0][["shop", "x", "wait"]] for n in (180, 240))
     X_target = X_target.query("shop != 'a'")
-    weights = getattr(jitl, name)().fit(X, X_target=X_target).weights_
+    weights = clone(model).fit(X, X_target=X_target).weights_
     assert weights[X.shop == "a"].mean() < 0.5 * weights[X.shop != "a"].mean()
 
 

@@ -81,7 +81,7 @@ def test_classes_may_be_text_and_stacked_target_rows_unlabelled(data):
     assert stacked.score(X, y) > 0.9
     for hidden in (np.ma.masked_equal([0, 9, 1], 9), pd.Series([0, None, 1], dtype="Int64")):
         assert repr(parse(X[:3], hidden, Needs(classes=True), sample_domain=[0, -1, -1]).classes) == "array([0, 1])"
-    with pytest.raises(ValueError, match="y and y_target: some classes are text and some are numbers"):
+    with pytest.raises(ValueError, match="y .* and y_target: some classes are text and some are numbers"):
         DIWClassifier().fit(X[:60], y[:60], X_target=X[60:], y_target=np.arange(15) % 2)
 
 

@@ -15,12 +15,14 @@ from jitl.data.scaling import spreads
 
 # A gap detaches values if it is so many times the range of those inside it, and more where those are few.
 _GAP, _GAP_BY_COUNT = 3, 100
+# The target's labels are few and dear, and one that is set aside is missing from the report too.
+_TARGET_GAP = 6
 # How likely chance may be to single out some far labels as well as a feature does.
 _CHANCE = 0.01
 _MOST_ENDS, _MOST_FITTED_ROWS, _MOST_SCANNED_ROWS = 16, 2048, 20_000
 
 
-def usual_range(values: np.ndarray) -> tuple[float, float]:
+def usual_range(values: np.ndarray, gap: float = _GAP) -> tuple[float, float]:
     """From the middle outwards, the values that no wide gap detaches. A long tail may have wider gaps."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(distinct) < 3:
@@ -32,7 +34,7 @@ def usual_range(values: np.ndarray) -> tuple[float, float]:
         steps = np.r_[np.inf, np.diff(distinct), np.inf]
         low, high = (low - 1, high) if steps[low] < steps[low + 1] else (low, high + 1)
     while True:
-        span, reach = distinct[high] - distinct[low], max(_GAP, _GAP_BY_COUNT / (high - low + 1))
+        span, reach = distinct[high] - distinct[low], max(gap, _GAP_BY_COUNT / (high - low + 1))
         sides = np.array([distinct[middle] - distinct[low], distinct[high] - distinct[middle]]) / span + 0.02
         down, up = reach * span * np.sqrt(np.maximum(1, sides / sides[::-1]) if high - low > 10 else np.ones(2))
         wider = (
@@ -143,16 +145,16 @@ def _far_groups(y: np.ndarray, far: np.ndarray, usual: np.ndarray) -> Iterator[n
             yield rest
 
 
-def unexplained_labels(X: np.ndarray, y: np.ndarray, seen_elsewhere: np.ndarray | None = None) -> np.ndarray:
-    """The far labels that nothing accounts for: no feature, no straight line, and no labels `seen_elsewhere`."""
-    low, high = usual_range(y)
+def unexplained_labels(X: np.ndarray, y: np.ndarray, source_labels: np.ndarray | None = None) -> np.ndarray:
+    """The far labels that nothing accounts for: no feature, no straight line and, for a target, no `source_labels`."""
+    low, high = usual_range(y, _GAP if source_labels is None else _TARGET_GAP)
     usual, unexplained = (low <= y) & (y <= high), np.zeros(len(y), bool)
     if usual.all():
         return unexplained
     far, middle = ~usual, np.median(y[usual])
     far[far] = np.abs(y[far] - _linear_guess(X, y, usual, X[far])) > np.abs(y[far] - middle) / 2
-    if seen_elsewhere is not None and len(seen_elsewhere):
-        far &= _beyond(y, middle, high - low, seen_elsewhere)
+    if source_labels is not None and len(source_labels):
+        far &= _beyond(y, middle, high - low, source_labels)
     for group in _far_groups(y, far, usual):
         # Far labels of one kind, such as several rare prices, may each be too few to show their cause.
         size = (y - middle) / (y[group][0] - middle)

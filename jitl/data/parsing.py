@@ -10,7 +10,7 @@ from jitl.data.cells import Cells
 from jitl.data.copies import source_copies
 from jitl.data.encoder import Encoder
 from jitl.data.encoding import Encoding
-from jitl.data.far import unexplained_labels
+from jitl.data.far import unexplained_labels, usual_range
 from jitl.data.labels import Labels, coded_classes
 from jitl.data.pipelines import refuse_untransformed
 from jitl.data.record import Data, Rows
@@ -187,6 +187,8 @@ def _without_unexplained_labels(source: Rows, target: Rows) -> tuple[Rows, Rows]
     for rows in np.split(order, np.flatnonzero(np.diff(source.ids[order])) + 1) if len(source) else ():
         far[rows] = unexplained_labels(source.X if len(rows) == len(source) else source.X[rows], source.y[rows])
     far_in_target = unexplained_labels(target.X, target.y, source.y[~far])
+    low, high = usual_range(target.y)
+    far_in_target |= np.isin(target.y, source.y[far]) & ((target.y < low) | (target.y > high))
     for name, values in (("source", source.y[far]), ("target", target.y[far_in_target])):
         if len(values):
             warn(
