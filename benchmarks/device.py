@@ -14,8 +14,8 @@ from benchmarks.common import fit, in_new_process, make_data, print_header, prin
 from benchmarks.sweep import grid_of, our_sweep
 from jitl import WeightedKernelRidge
 from jitl.datasets import TransferSplit
-from jitl.search.hardware import widest_dtype
-from jitl.search.workspace import Workspace
+from jitl.runtime.hardware import widest_dtype
+from jitl.weighting.workspace import Workspace
 
 KERNELS: plain.Grid = {name: list(grid_of((5, 7, 1, 1, 1))[name]) for name in ("sigma", "ridge")}
 

@@ -12,9 +12,9 @@ from sklearn.linear_model import RidgeCV
 import jitl
 from benchmarks.common import fit, in_new_process, make_data, mean_squared_error, print_header, print_row, start, timed
 from benchmarks.device import product_rate
+from jitl.data.centres import most_exact_rows
 from jitl.datasets import TransferSplit, draw_split, load_domains, load_features, threshold_split
-from jitl.search import batching
-from jitl.search.centres import most_exact_rows
+from jitl.runtime import batching
 
 _MODELS = ["WeightedKernelRidge", "DITL", "KLITL", "TransferRegressor"]
 _RATIOS = ["KLIEP", "LSIF", "ULSIF", "RuLSIF", "ClassifierRatio", "KMM"]

@@ -26,7 +26,7 @@ from benchmarks import peers, plain
 from benchmarks.common import Journal, in_new_process, make_data, peak_gib, print_header, print_row, start, timed
 from jitl import core
 from jitl.datasets import TransferSplit
-from jitl.search.hardware import computing_in
+from jitl.runtime.hardware import computing_in
 
 _LABELLED = {
     "TransferRegressor": peers.transfer_regressor,

@@ -6,27 +6,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jitl import core, datasets, neural
     from jitl import plots as plots
+    from jitl.blend.regressor import TransferRegressor
+    from jitl.blend.report import TransferReport
     from jitl.data.folds import TargetFolds
     from jitl.estimators.encoded import Encoded
-    from jitl.estimators.itl import DITL, KLITL
     from jitl.estimators.label_curve import label_curve
-    from jitl.estimators.neural.diw import DIWClassifier, DIWRegressor
-    from jitl.estimators.neural.mechanism import MechanismTransfer
-    from jitl.estimators.neural.network import Network
-    from jitl.estimators.ridge import WeightedKernelRidge
-    from jitl.estimators.rivals.adaptive_gp import AdaptiveTransferGP
-    from jitl.estimators.rivals.feature_augmented import FeatureAugmentedRidge
-    from jitl.estimators.rivals.tradaboost import TwoStageTrAdaBoost
-    from jitl.estimators.shift.importance_weighted import ImportanceWeighted
-    from jitl.estimators.shift.kmm import KMM
-    from jitl.estimators.shift.one_step import OneStepClassifier, OneStepRegressor
-    from jitl.estimators.shift.permutation import shift_test
-    from jitl.estimators.shift.ratios import KLIEP, LSIF, ULSIF, ClassifierRatio, RuLSIF
-    from jitl.estimators.shift.validation import importance_weighted_scorer
-    from jitl.estimators.sweep import SweepResult, sweep
-    from jitl.estimators.transfer.regressor import TransferRegressor
-    from jitl.estimators.transfer.report import TransferReport
     from jitl.files.models import load, save
+    from jitl.neural.diw import DIWClassifier, DIWRegressor
+    from jitl.neural.mechanism import MechanismTransfer
+    from jitl.neural.network import Network
+    from jitl.rivals.adaptive_gp import AdaptiveTransferGP
+    from jitl.rivals.feature_augmented import FeatureAugmentedRidge
+    from jitl.rivals.tradaboost import TwoStageTrAdaBoost
+    from jitl.shift.importance_weighted import ImportanceWeighted
+    from jitl.shift.kmm import KMM
+    from jitl.shift.one_step import OneStepClassifier, OneStepRegressor
+    from jitl.shift.permutation import shift_test
+    from jitl.shift.ratios import KLIEP, LSIF, ULSIF, ClassifierRatio, RuLSIF
+    from jitl.shift.scorer import importance_weighted_scorer
+    from jitl.tuning.sweep import SweepResult, sweep
+    from jitl.weighting.itl import DITL, KLITL
+    from jitl.weighting.ridge import WeightedKernelRidge
 
 __version__ = "0.1.0"
 __all__ = [
@@ -67,43 +67,34 @@ __all__ = [
 
 # Names load on first use, so that `jitl --help` and users of the core alone do not wait for everything.
 _HOMES = {
-    "TransferRegressor": "transfer.regressor",
-    "TransferReport": "transfer.report",
-    "DITL": "itl",
-    "KLITL": "itl",
-    "WeightedKernelRidge": "ridge",
-    "AdaptiveTransferGP": "rivals.adaptive_gp",
-    "FeatureAugmentedRidge": "rivals.feature_augmented",
-    "TwoStageTrAdaBoost": "rivals.tradaboost",
-    "KLIEP": "shift.ratios",
-    "LSIF": "shift.ratios",
-    "ULSIF": "shift.ratios",
-    "RuLSIF": "shift.ratios",
-    "ClassifierRatio": "shift.ratios",
-    "KMM": "shift.kmm",
-    "ImportanceWeighted": "shift.importance_weighted",
-    "importance_weighted_scorer": "shift.validation",
-    "OneStepRegressor": "shift.one_step",
-    "OneStepClassifier": "shift.one_step",
-    "shift_test": "shift.permutation",
-    "SweepResult": "sweep",
-    "sweep": "sweep",
-    "Encoded": "encoded",
-    "label_curve": "label_curve",
-    "DIWClassifier": "neural.diw",
-    "DIWRegressor": "neural.diw",
-    "MechanismTransfer": "neural.mechanism",
-    "Network": "neural.network",
+    "blend.regressor": "TransferRegressor",
+    "blend.report": "TransferReport",
+    "data.folds": "TargetFolds",
+    "estimators.encoded": "Encoded",
+    "estimators.label_curve": "label_curve",
+    "files.models": "load save",
+    "neural.diw": "DIWClassifier DIWRegressor",
+    "neural.mechanism": "MechanismTransfer",
+    "neural.network": "Network",
+    "rivals.adaptive_gp": "AdaptiveTransferGP",
+    "rivals.feature_augmented": "FeatureAugmentedRidge",
+    "rivals.tradaboost": "TwoStageTrAdaBoost",
+    "shift.importance_weighted": "ImportanceWeighted",
+    "shift.kmm": "KMM",
+    "shift.one_step": "OneStepClassifier OneStepRegressor",
+    "shift.permutation": "shift_test",
+    "shift.ratios": "ClassifierRatio KLIEP LSIF RuLSIF ULSIF",
+    "shift.scorer": "importance_weighted_scorer",
+    "tuning.sweep": "SweepResult sweep",
+    "weighting.itl": "DITL KLITL",
+    "weighting.ridge": "WeightedKernelRidge",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"jitl.estimators.{_HOMES[name]}"), name)
-    if name == "TargetFolds":
-        return import_module("jitl.data.folds").TargetFolds
-    if name in ("load", "save"):
-        return getattr(import_module("jitl.files.models"), name)
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"jitl.{module}"), name)
     # `from jitl import *` must work without the extra that plots need.
     if name in (*__all__, "plots"):
         return import_module(f"jitl.{name}")

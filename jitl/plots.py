@@ -10,8 +10,8 @@ from pandas.api.types import is_numeric_dtype
 from jitl.data.arguments import per_row
 from jitl.data.domain import sampled_rows
 from jitl.estimators.label_curve import LabelCurve
-from jitl.estimators.results import significant
 from jitl.extras import needing
+from jitl.tuning.results import significant
 
 with needing("plot"):
     from matplotlib.axes import Axes

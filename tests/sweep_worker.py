@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import jitl
-from jitl.search.checkpoint import Checkpoint
+from jitl.runtime.checkpoint import Checkpoint
 from tests.reference import make_data, split_scores
 
 # 90 settings: no count of devices or chunks below divides the work evenly.

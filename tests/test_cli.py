@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import jitl
 from jitl.cli import main
-from jitl.search.evaluator import Evaluator
+from jitl.weighting.evaluator import Evaluator
 
 
 def test_demo_prints_every_method_and_draws_the_figure(tmp_path, capsys):

@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from jitl import DITL, KLIEP, KLITL, LSIF, ULSIF, ClassifierRatio, OneStepRegressor, WeightedKernelRidge, core
-from jitl.search import batching, low_rank_programs, ridge_programs, streaming, weight_programs
-from jitl.search.hardware import Hardware
+from jitl.runtime import batching, streaming
+from jitl.runtime.hardware import Hardware
+from jitl.weighting import low_rank_programs, ridge_programs, weight_programs
 from tests import reference
 from tests.reference import fit, make_data, refitted_scores, split_scores
 

@@ -21,9 +21,10 @@ LAYERS = [
     "core",
     "runtime",
     "data",
-    "neural",
-    "search",
     "estimators",
+    "tuning",
+    "weighting neural blend",
+    "shift rivals",
     "files plots datasets",
     "cli __main__",
 ]
@@ -95,4 +96,4 @@ def test_imports_point_down_the_layers():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jitl"):
                 for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert height.get(name, 0 if name == "__version__" else height["estimators"]) <= own, (path, name)
+                    assert height.get(name, 0 if name == "__version__" else height["shift"]) <= own, (path, name)

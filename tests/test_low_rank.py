@@ -27,9 +27,10 @@ from jitl import (
     TransferRegressor,
     WeightedKernelRidge,
 )
+from jitl.data import centres
 from jitl.data.domain import Domain
-from jitl.estimators.shift import kmm
-from jitl.search import centres, sampling
+from jitl.shift import kmm
+from jitl.weighting import sampling
 from tests.reference import FIXED, fit, joint, kernel, make_data, split_scores
 
 RIDGE = {name: FIXED[name] for name in ("sigma", "ridge", "source_strength")}

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 from jitl import core, neural
 from jitl.neural.flow import untrained_flows
-from jitl.search.recombination import Novelty, combinations, recombined
+from jitl.neural.recombination import Novelty, combinations, recombined
 from tests.test_devices import check_lowers
 
 SGD = optax.sgd(0.1)

@@ -11,7 +11,7 @@ import jitl
 from jitl import DIWClassifier, DIWRegressor, MechanismTransfer, Network, OneStepClassifier, OneStepRegressor
 from jitl.data.parsing import Needs, parse
 from jitl.datasets import make_mechanism
-from jitl.search import recombination
+from jitl.neural import recombination
 from tests.reference import fit
 
 SMALL = Network((16,), epochs=200, batch_size=64, learning_rate=0.02, weight_decay=0.01)
@@ -81,7 +81,7 @@ def test_classes_may_be_text_and_stacked_target_rows_unlabelled(data):
     assert stacked.score(X, y) > 0.9
     for hidden in (np.ma.masked_equal([0, 9, 1], 9), pd.Series([0, None, 1], dtype="Int64")):
         assert repr(parse(X[:3], hidden, Needs(classes=True), sample_domain=[0, -1, -1]).classes) == "array([0, 1])"
-    with pytest.raises(ValueError, match="y .* and y_target: some classes are text and some are numbers"):
+    with pytest.raises(ValueError, match=r"y .* and y_target: some classes are text and some are numbers"):
         DIWClassifier().fit(X[:60], y[:60], X_target=X[60:], y_target=np.arange(15) % 2)
 
 

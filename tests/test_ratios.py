@@ -13,9 +13,9 @@ from sklearn.model_selection import KFold
 import jitl
 from jitl import KLIEP, KMM, LSIF, ULSIF, ClassifierRatio, RuLSIF
 from jitl.core.solvers.pivoting import pivoted_minimum
-from jitl.estimators.shift.ratios import RatioEstimator
-from jitl.search.shift.methods import MomentsMethod
-from jitl.search.shift.programs import Method
+from jitl.shift.methods import MomentsMethod
+from jitl.shift.programs import Method
+from jitl.shift.ratios import RatioEstimator
 from tests.reference import kernel, split_scores
 
 every_solver = pytest.mark.parametrize("solver", ["newton", "projected_gradient", "jaxopt"])

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from jitl import AdaptiveTransferGP, FeatureAugmentedRidge, TwoStageTrAdaBoost, WeightedKernelRidge, core
-from jitl.estimators.rivals import boosting
+from jitl.rivals import boosting
 from tests.reference import fit, kernel, make_data, refitted_scores, ridge_predictions, split_scores
 
 

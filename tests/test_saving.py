@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
 import jitl
-from jitl.estimators.transfer.forest import Forest
+from jitl.blend.forest import Forest
 from jitl.files.models.schema import SCHEMA
 from tests import saved_models
 from tests.models_v1_tables import tables

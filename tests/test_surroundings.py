@@ -16,8 +16,8 @@ from sklearn.utils import get_tags
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jitl
-from jitl.search.hardware import computing_in
-from jitl.search.threads import together
+from jitl.runtime.hardware import computing_in
+from jitl.runtime.threads import together
 from tests.reference import fit
 
 

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import KFold, ParameterGrid
 
 import jitl
-from jitl.search import batching
-from jitl.search.evaluator import Evaluator
+from jitl.runtime import batching
+from jitl.weighting.evaluator import Evaluator
 from tests.reference import FIXED, fit, make_data, refitted_scores, split_scores
 from tests.sweep_worker import GRID, SMALL_MEMORY, run_sweep
 

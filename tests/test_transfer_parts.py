@@ -10,9 +10,9 @@ from scipy.stats import multivariate_normal
 from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
 
 from jitl import core
+from jitl.blend.nesting import Nesting, blend_shares
+from jitl.blend.views import Warp
 from jitl.core.learnt_kernel import _penalised_deviance
-from jitl.estimators.transfer.views import Warp
-from jitl.search.transfer.nesting import Nesting, blend_shares
 from tests.reference import kernel
 
 

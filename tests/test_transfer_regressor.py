@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneOut, RepeatedKFold, TimeSeriesSplit
 
 from jitl import TransferRegressor, TransferReport, WeightedKernelRidge
-from jitl.estimators.transfer import fitting
+from jitl.blend import fitting
 from tests.reference import fit, make_data, with_target_rows
 
 

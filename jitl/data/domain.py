@@ -26,3 +26,8 @@ class Domain(NamedTuple):
 def sampled_rows(count: int, most: int, seed: int = 0) -> np.ndarray:
     """All rows, or `most` random ones, in order."""
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, False))
+
+
+def shares_of(weights: np.ndarray) -> np.ndarray:
+    totals = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1)

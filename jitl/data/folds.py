@@ -1,6 +1,6 @@
 """Turns `cv` into (train, test) splits of the labelled target rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
@@ -112,3 +112,14 @@ def _checked(pair: Any, count: int) -> Split:
     if len(np.union1d(train, test)) < len(train) + len(test):
         raise ValueError("a split names a row twice, or in both its training and its test set.")
     return train, test
+
+
+def restricted(splits: Sequence[Split], rows: np.ndarray, count: int) -> list[Split]:
+    """The splits among some of the `count` rows, renumbered. Those that lose every test row are dropped."""
+    position = np.full(count, -1)
+    position[rows] = np.arange(len(rows))
+    moved = [(position[train], position[test]) for train, test in splits]
+    kept = [(train[train >= 0], test[test >= 0]) for train, test in moved if (test >= 0).any() or not len(test)]
+    if not kept:
+        raise ValueError(f"cv tests none of the {len(rows):,} target rows that tuning samples: use larger test sets.")
+    return kept

@@ -1,1 +1,1 @@
-"""scikit-learn estimators: validation, scaling, default grids and NumPy results around the search."""
+"""What all estimators share."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jitl.search.centres import SourceWeights, default_centres
-from jitl.search.hardware import widest_dtype
+from jitl.data.centres import SourceWeights, default_centres
+from jitl.runtime.hardware import widest_dtype
 
 
 def check_choice(name: str, value: Any, choices: tuple) -> None:

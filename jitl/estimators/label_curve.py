@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing
 
 from jitl.data.arguments import check_length
 from jitl.estimators.checks import checked_count
-from jitl.estimators.shift.validation import row_losses
+from jitl.estimators.losses import row_losses
 
 
 class LabelCurve(NamedTuple):

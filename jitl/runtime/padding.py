@@ -24,3 +24,30 @@ def pad(values: np.ndarray, size: int) -> np.ndarray:
 def padded_rows(X: np.ndarray) -> np.ndarray:
     """Padding repeats the rows, which keeps their mean among the data."""
     return np.resize(X, (padded_size(len(X)), X.shape[1]))
+
+
+def chunks_of(items: np.ndarray, size: int) -> list[np.ndarray]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def pack(groups: np.ndarray, width: int) -> np.ndarray:
+    """Lay the items out in rows of `width` that never mix groups: their indices, in order, padded with -1."""
+    order = np.argsort(groups, kind="stable")
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    slots = -(-sizes // width) * width
+    packed = np.full(slots.sum(), -1)
+    packed[np.arange(len(order)) + np.repeat(slots.cumsum() - slots - starts, sizes)] = order
+    return packed.reshape(-1, width)
+
+
+def unpack(packed: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Put values that are laid out like `packed` back in the items' order."""
+    real = packed >= 0
+    return values[real][np.argsort(packed[real])]
+
+
+def listed(masks: np.ndarray) -> np.ndarray:
+    """The positions where each mask (sets, rows) is True, padded with -1 to a multiple of 16."""
+    size, masks = 16 * -(-max(1, int(masks.sum(axis=1).max())) // 16), np.pad(masks, ((0, 0), (0, 16)))
+    rows = np.argsort(~masks, axis=1, kind="stable")[:, :size]
+    return np.where(np.take_along_axis(masks, rows, axis=1), rows, -1)

@@ -8,6 +8,13 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator
 
 import jitl
+from jitl.blend.beyond import Beyond
+from jitl.blend.corrections import Anchor, Correction, Uncertainty
+from jitl.blend.forest import Forest
+from jitl.blend.members import Corrected, Direct, Guess, Outside, Process
+from jitl.blend.process import Covariance, LearntBasis
+from jitl.blend.report import TransferReport
+from jitl.blend.views import View, Warp
 from jitl.core import LearntKernel
 from jitl.data.dates import Calendar
 from jitl.data.encoding import Encoding
@@ -15,18 +22,11 @@ from jitl.data.far import Tail
 from jitl.data.levels import Levels
 from jitl.data.scaling import Scaling
 from jitl.data.words import Words
-from jitl.estimators.neural.network import TrainedNetwork
 from jitl.estimators.predictor import Predictor
-from jitl.estimators.shift.base import Expansion
-from jitl.estimators.transfer.beyond import Beyond
-from jitl.estimators.transfer.forest import Forest
-from jitl.estimators.transfer.members import Corrected, Direct, Guess, Outside, Process
-from jitl.estimators.transfer.report import TransferReport
-from jitl.estimators.transfer.views import View, Warp
 from jitl.files.models.declaring import unknown_kind
 from jitl.files.models.notation import Part, map_parts
-from jitl.search.transfer.corrections import Anchor, Correction, Uncertainty
-from jitl.search.transfer.process import Covariance, LearntBasis
+from jitl.neural.network import TrainedNetwork
+from jitl.shift.base import Expansion
 
 # Each kind's class, and the attributes that are not named as their fields are.
 _RECORDS: dict[str, tuple[type, dict[str, str]]] = {

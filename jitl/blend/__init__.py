@@ -1,0 +1,1 @@
+"""`TransferRegressor`: its members, their nested validation and the report."""

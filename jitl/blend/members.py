@@ -1,0 +1,109 @@
+"""The fitted members of a blend. Each maps encoded rows, and their table, to predictions in the labels' units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jitl.blend.corrections import Correction, corrected
+from jitl.blend.forest import Forest
+from jitl.blend.process import LearntBasis
+from jitl.blend.views import View
+from jitl.data.record import Rows
+from jitl.data.table import Table
+from jitl.estimators.outside import seeded_clone
+from jitl.runtime.blocks import in_blocks
+from jitl.runtime.hardware import bulk_jit
+
+
+@bulk_jit()
+def _expanded(X: Array, basis: LearntBasis, dual: Array) -> Array:
+    return (basis(X) * dual).sum(axis=1)
+
+
+class Process(NamedTuple):
+    """A Gaussian process's mean, from a view's features to its labels."""
+
+    basis: LearntBasis
+    dual: np.ndarray
+    centre: float
+    unit: float
+
+    def __call__(self, Z: np.ndarray) -> np.ndarray:
+        return in_blocks(_expanded, Z, (self.basis, self.dual)) * self.unit + self.centre
+
+
+class Guess(NamedTuple):
+    """A source's prediction in a view's units: the mean of whichever models it has."""
+
+    view: View
+    process: Process | None = None
+    trees: Forest | None = None
+    outside: "Outside | None" = None
+
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+        """The view's features, then the guess, which is 0 without a source."""
+        Z = self.view.features(X)
+        guesses = [] if self.process is None else [self.process(Z)]
+        if self.trees is not None:
+            guesses.append(self.trees(Z))
+        if self.outside is not None:
+            guesses.append(self.view.label_warp(self.outside(X, table)))
+        return np.column_stack([Z, np.mean(guesses, axis=0) if guesses else np.zeros(len(Z))])
+
+
+class Corrected(NamedTuple):
+    """A guess, plus what the target's labels add to it."""
+
+    guess: Guess
+    slope: float
+    correction: Correction | Process
+    label_range: tuple[float, float]
+
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+        rows = self.guess(X, table)
+        if isinstance(self.correction, Process):
+            z = self.correction(rows)
+        else:
+            z = in_blocks(corrected, rows, (self.correction,))
+        return self.guess.view.label_warp.inverse(self.slope * rows[:, -1] + z, *self.label_range)
+
+
+class Direct(NamedTuple):
+    """One process on the rows of both domains."""
+
+    view: View
+    process: Process
+
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+        return self.view.label_warp.inverse(self.process(self.view.features(X)), -np.inf, np.inf)
+
+
+class Outside(NamedTuple):
+    """A scikit-learn regressor."""
+
+    model: Any
+    reads_table: bool = False
+
+    def fitted(self, rows: Rows, **more: Any) -> "Outside":
+        X = rows.table.as_given() if self.reads_table else rows.X
+        return self._replace(model=seeded_clone(self.model, 0).fit(X, rows.y, **more))
+
+    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+        predictions = np.asarray(self.model.predict(table.as_given() if self.reads_table else X), float).reshape(len(X))
+        if not np.isfinite(predictions).all():
+            raise ValueError(f"members: {type(self.model).__name__} predicts NaN or infinity.")
+        return predictions
+
+
+Member = Corrected | Direct | Outside
+
+
+class Candidate(NamedTuple):
+    """A member fitted to all rows, and how it did on each training set of a nesting."""
+
+    name: str
+    member: Member
+    predictions: np.ndarray  # (sets, M): valid at the rows that a set leaves out
+    prior: np.ndarray | float  # (sets,), or one for all
+    sources: dict[int, float]  # each source's part in it; empty for the target alone

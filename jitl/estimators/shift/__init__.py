@@ -1,1 +1,0 @@
-"""Estimators for covariate shift, where the target rows have no labels."""

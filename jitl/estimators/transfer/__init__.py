@@ -1,1 +1,0 @@
-"""`TransferRegressor`: its inputs, its members and its report."""

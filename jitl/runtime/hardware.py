@@ -1,0 +1,129 @@
+"""What the devices at hand can do: precision, memory, and the batch shapes that suit them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache, partial
+
+import jax
+import numpy as np
+import psutil
+import scipy.linalg  # noqa: F401  (JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited)
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh
+from threadpoolctl import ThreadpoolController
+
+from jitl.core.precision import precise_jit
+from jitl.runtime.threads import useful_threads
+
+# Before 0.10, jax needs to be told to use the CPU's widest vectors, and has an older code generator. That one
+# compiles in two thirds of the time, but some of its loops are several times slower.
+_IS_OLD, _WIDE = jax.__version_info__ < (0, 10), {"xla_cpu_prefer_vector_width": 512}
+#: `precise_jit` for whole programs, which no other jitted function calls. `bulk_jit` suits those of many rows.
+program_jit = partial(precise_jit, compiler_options=_WIDE | {"xla_cpu_use_fusion_emitters": False} if _IS_OLD else None)
+bulk_jit = partial(precise_jit, compiler_options=_WIDE if _IS_OLD else None)
+# For an accelerator whose allocator does not say.
+_ASSUMED_MEMORY = 16 * 2**30
+
+
+def default_device() -> jax.Device:
+    """The device that JAX would use, which `jax.default_device` can change."""
+    chosen = jax.config.jax_default_device
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def widest_dtype() -> np.dtype:
+    return np.dtype(np.float64 if default_device().platform in ("cpu", "gpu") else np.float32)
+
+
+def _memory_of(device: jax.Device) -> int:
+    if device.platform == "cpu":
+        return int(psutil.virtual_memory().total // jax.local_device_count("cpu"))
+    return int((device.memory_stats() or {}).get("bytes_limit") or _ASSUMED_MEMORY)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Some devices, and the bytes that may be used on each."""
+
+    devices: tuple[jax.Device, ...]
+    memory: int
+
+    @classmethod
+    def one_device(cls) -> "Hardware":
+        return cls((default_device(),), _memory_of(default_device()))
+
+    @classmethod
+    def for_fit(cls, streams: bool) -> "Hardware":
+        """Streamed rows are shared among this process's devices, unless `jax.default_device` names one."""
+        if not streams or isinstance(jax.config.jax_default_device, jax.Device):
+            return cls.one_device()
+        return cls(tuple(jax.local_devices(backend=default_device().platform)), _memory_of(default_device()))
+
+    @classmethod
+    def all_devices(cls, max_memory: int | None) -> "Hardware":
+        """Every device of every process. All processes must call this, and get the same answer."""
+        memory = _memory_of(default_device()) if max_memory is None else max_memory
+        if jax.process_count() > 1:
+            memory = int(multihost_utils.process_allgather(np.int32(memory >> 16)).min()) << 16
+        return cls(tuple(jax.devices(default_device().platform)), memory)
+
+    def spare_numbers(self, needed: int, dtype: np.dtype, work: str, remedy: str) -> int:
+        """How many more numbers fit beside those `needed`. Work that cannot fit is refused before it allocates."""
+        if needed * dtype.itemsize > self.memory:
+            raise MemoryError(
+                f"{work} need {needed * dtype.itemsize / 2**30:.3g} GiB in {dtype}, and {self.memory / 2**30:.3g} GiB "
+                f"may be used (the device's memory, or max_memory): {remedy}."
+            )
+        return self.memory // dtype.itemsize - needed
+
+    @property
+    def is_cpu(self) -> bool:
+        return bool(self.devices[0].platform == "cpu")
+
+    @property
+    def threads(self) -> int:
+        return useful_threads(self.devices)
+
+
+_lock = threading.Lock()
+_limiters: list = []
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _release_blas() -> None:
+    """threadpoolctl obeys one thread alone, until that thread leaves a `with` block of its own."""
+    with _blas().limit(limits=None):
+        pass
+
+
+@contextmanager
+def own_settings(dtype: np.dtype) -> Iterator[None]:
+    """Compute in `dtype`, outside any mesh that the caller has set."""
+    in_mesh = not jax.sharding.get_abstract_mesh().empty
+    with (
+        jax.enable_x64(dtype == np.float64),
+        jax.set_mesh(Mesh(np.empty((), object), ())) if in_mesh else nullcontext(),
+    ):
+        yield
+
+
+@contextmanager
+def computing_in(dtype: np.dtype) -> Iterator[None]:
+    """`own_settings`, with BLAS on one thread: its idle threads spin, and halve the rate of XLA's."""
+    with _lock:
+        _limiters.append(_blas().limit(limits=1))
+        _release_blas()
+    try:
+        with own_settings(dtype):
+            yield
+    finally:
+        # Last in, first out, so that overlapping fits in several threads end by restoring the user's own limit.
+        with _lock:
+            _limiters.pop().restore_original_limits()
+            _release_blas()

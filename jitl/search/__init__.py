@@ -1,1 +1,0 @@
-"""Scores grids of settings over folds: batching, sharding and checkpoints around the core."""

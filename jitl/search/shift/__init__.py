@@ -1,1 +1,0 @@
-"""The search for methods that see no target labels."""

@@ -1,1 +1,0 @@
-"""The fits and the nested validation behind `TransferRegressor`."""

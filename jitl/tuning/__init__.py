@@ -1,0 +1,1 @@
+"""Grids of settings: the tuner, the vote and `sweep`, for any method."""

@@ -1,0 +1,1 @@
+"""DITL, KLITL and weighted kernel ridge."""

@@ -1,0 +1,98 @@
+"""Weighted kernel ridge under some weighting of the source: the family of DITL and KLITL."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jitl.data.folds import target_splits
+from jitl.data.parsing import Needs, parse
+from jitl.estimators.base import Regressor
+from jitl.estimators.checks import checked_centres, checked_dtype
+from jitl.estimators.predictor import Predictor, merge_by_width
+from jitl.tuning.estimator import LOW_RANK, Plan, TunedEstimator
+from jitl.tuning.scores import Scores
+from jitl.tuning.settings import as_params
+from jitl.weighting.evaluator import Evaluator, Study
+from jitl.weighting.grids import complete_grid
+from jitl.weighting.methods import Weighting
+from jitl.weighting.procedure import tune
+from jitl.weighting.selection import Model, fit_best, fit_setting
+from jitl.weighting.task import Task
+
+
+class KernelRegressor(Regressor, TunedEstimator):
+    """Subclasses name their hyperparameters and their weighting."""
+
+    n_centers: int | str | None = None
+    _weighting: ClassVar[type[Weighting] | None] = None
+    _predictor: Predictor
+
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        """Predict the target's label for each row of X."""
+        rows = self._checked_rows(X, sample_domain)
+        return self._predictor(rows)
+
+    def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
+        given, read = self._given_grid(), parse(X, y, Needs(as_checkpoint_1=self._as_checkpoint_1), **data)
+        read.require_two_rows()
+        source, target, scaling = read.source.domain, read.target.domain, read.scaling(self.standardize)
+        splits = target_splits(self.cv, target, read.target.groups, None, self._minds_copies)
+        n_centres = checked_centres(
+            self.n_centers, len(source.y), len(target.y), "refitted" if self._weighting and len(source.y) else "fixed"
+        )
+        task = Task(
+            scaling.domain(source),
+            scaling.domain(target),
+            splits,
+            self.standardize,
+            checked_dtype(self.dtype),
+            n_centres=n_centres,
+        )
+        study = self._study_of(task, given)
+        options = {
+            "procedure": "paper" if study.raw_weights else "default",
+            "solver": study.solver,
+            "relative grids": sorted(study.relative),
+            **({LOW_RANK: n_centres} if n_centres else {}),
+        }
+        return Plan(
+            study,
+            scaling,
+            read,
+            splits,
+            {"source data": source, "target data": target},
+            options,
+            any_path=self.n_centers is None,
+        )
+
+    def _study_of(self, task: Task, given: dict[str, np.ndarray | None]) -> Study:
+        return Study(task, complete_grid(given, task, paper=False, follows_weights=not self._as_checkpoint_1))
+
+    def _search(self, evaluator: Evaluator, average: bool) -> Model:
+        if all(len(values) == 1 for values in evaluator.grid.values()):
+            return fit_setting(evaluator, evaluator.expand())
+        return self._tune(evaluator, average)
+
+    def _tune(self, evaluator: Evaluator, average: bool) -> Model:
+        # Left to itself, one domain is a plain tuned kernel ridge.
+        return tune(evaluator, average and (self.average != "auto" or evaluator.space.n_source > 0))
+
+    def _fit_best(self, evaluator: Evaluator, scores: Scores) -> Model:
+        return fit_best(evaluator, scores)
+
+    def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
+        task, duals, centre, weights, alpha, _ = model.fitted
+        rows = np.arange(len(task.source.y)) if task.centres is None else task.centres[0]
+        return {
+            "_predictor": task.predictor(
+                plan.scaling, *merge_by_width(model.settings["sigma"], model.shares, duals), centre
+            ),
+            "_score_unit": plan.scaling.label_unit,
+            "weights_": plan.given.at_given_rows(weights[0, : len(task.source.y)]),
+            "n_copies_": plan.given.n_copies,
+            "center_indices_": plan.given.source.positions[rows],
+            "n_centers_": None if task.centres is None else sum(map(len, task.centres)),
+            **({} if alpha is None else {"alpha_": alpha[0, : len(rows)].astype(np.float64)}),
+            **({} if model.weight_setting is None else {"weight_params_": as_params(model.weight_setting)[0]}),
+        }

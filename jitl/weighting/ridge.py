@@ -1,0 +1,94 @@
+"""Kernel ridge on target rows and source rows whose weights the user chooses."""
+
+from typing import Any, Self
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from jitl.tuning.estimator import Hyperparameter
+from jitl.weighting.regressor import KernelRegressor
+
+
+class WeightedKernelRidge(KernelRegressor):
+    """Gaussian kernel ridge that minimises Σ_target r² + source_strength Σ_source w r² + ridge |f|².
+
+    The weights w are `sample_weight`, or 1. Each hyperparameter is a number (fixed), a sequence (searched) or None (a
+    grid scaled to the data).
+
+    Parameters
+    ----------
+    sigma
+        The width in exp(-|a - b|² / (2 sigma²)).
+    ridge
+        The penalty, scikit-learn's `alpha`.
+    source_strength
+        What a source row of weight 1 counts for beside a target row. 0 ignores the source.
+    cv
+        A fold count, a scikit-learn splitter or a list of (train, test) indices, over the labelled target rows.
+    n_centers
+        How many rows of each domain carry a bump, on the low-rank path. None takes that path past 3,200 rows (4,096
+        for DITL and KLITL), and "exact" never does.
+    standardize
+        Scale the features, and centre and scale the labels. Hyperparameters are then in those units.
+    average
+        Average the settings that come close to the best, rather than use the best alone. "auto" does so when there
+        is a source and a default grid is searched.
+    dtype
+        float32 or float64. None means float64 where the device has it.
+
+    Attributes
+    ----------
+    best_params_
+        The setting with the least held-out error.
+    members_
+        The (share, setting) pairs whose predictions are averaged.
+    weights_
+        One weight per source row, before `source_strength`.
+    n_copies_
+        How many source rows copy a labelled target row. They count once, as target rows, and have a weight of 0.
+    path_, n_centers_
+        "exact" and None, or "low-rank" and the count of centres in both domains.
+    center_indices_
+        The source rows that carry a bump.
+    cv_results_
+        scikit-learn's table of the scored settings, with a `status` column. Scores are negative mean squared errors.
+    n_failed_
+        How many settings failed and were left out.
+    """
+
+    _hyperparameters = ("sigma", "ridge", "source_strength")
+
+    def __init__(
+        self,
+        *,
+        sigma: Hyperparameter = None,
+        ridge: Hyperparameter = None,
+        source_strength: Hyperparameter = None,
+        cv: Any = 5,
+        n_centers: int | str | None = None,
+        standardize: bool = True,
+        average: bool | str = "auto",
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.sigma = sigma
+        self.ridge = ridge
+        self.source_strength = source_strength
+        self.cv = cv
+        self.n_centers = n_centers
+        self.standardize = standardize
+        self.average = average
+        self.dtype = dtype
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_target: ArrayLike | None = None,
+        y_target: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit as `DITL.fit` does. `sample_weight` has one weight per row of X."""
+        domains = {"X_target": X_target, "y_target": y_target, "sample_domain": sample_domain}
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups, **domains)

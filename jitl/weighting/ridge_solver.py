@@ -1,0 +1,36 @@
+"""Weighted ridge for tables of settings, as the search sees it. It has an exact form and a low-rank one."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from jitl.tuning.settings import Settings
+from jitl.weighting.workspace import Workspace
+
+
+class Ridge(ABC):
+    """Settings need the fields sigma, ridge and source_strength. Results are NaN where a solve failed.
+
+    Coefficients belong to the workspace's padded centres, the source's first. Residuals are (settings, folds, E), at
+    `Folds.left_out`, and on the exact path need positive strengths. Setting s uses the source weights
+    `weights[keys[s]]`.
+    """
+
+    def __init__(self, space: Workspace) -> None:
+        self.space = space
+
+    @abstractmethod
+    def fit(self, settings: Settings, weights: np.ndarray, keys: np.ndarray, centre: float) -> np.ndarray:
+        """Each setting's coefficients on all rows, with `centre` taken off the labels. `weights` is (keys, N)."""
+
+    @abstractmethod
+    def fit_source(self, settings: Settings) -> np.ndarray:
+        """The coefficients at the source's centres, for each (sigma, ridge), on the source alone."""
+
+    @abstractmethod
+    def shared_folds(self, settings: Settings, weights: np.ndarray) -> np.ndarray:
+        """Residuals under source weights (N,) that no fold changes."""
+
+    @abstractmethod
+    def separate_folds(self, settings: Settings, weights: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Residuals under source weights (keys, folds, N)."""
