@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import jitl
 from jitl.cli import main
-from jitl.weighting.evaluator import Evaluator
+from jitl.weighting.evaluator import RidgeEvaluator
 
 
 def test_demo_prints_every_method_and_draws_the_figure(tmp_path, capsys):
@@ -114,7 +114,7 @@ def test_weights_follow_the_rows_of_several_sources(tables):
 def test_a_sweep_writes_its_table_and_resumes(tables, monkeypatch):
     line = "sweep source.csv target.csv --label y --grid sigma=1:4:3 --grid eta=1,2 --grid ridge=0.1 --checkpoint saved"
     run(f"{line} --out first.csv --save best.npz")
-    monkeypatch.setattr(Evaluator, "score", None)
+    monkeypatch.setattr(RidgeEvaluator, "cross_validate", None)
     run(f"{line} --out second.csv")
     table = pd.read_csv("first.csv")
     assert table.equals(pd.read_csv("second.csv"))

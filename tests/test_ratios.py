@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold
 import jitl
 from jitl import KLIEP, KMM, LSIF, ULSIF, ClassifierRatio, RuLSIF
 from jitl.core.solvers.pivoting import pivoted_minimum
+from jitl.runtime.jobs import fetching, finished
 from jitl.shift.methods import MomentsMethod
 from jitl.shift.programs import Method
 from jitl.shift.ratios import RatioEstimator
@@ -289,7 +290,9 @@ def test_a_member_that_fails_on_all_rows_is_left_out(monkeypatch):
     source, target = pair(9000, 40)
     model, refit = DiagonalRatio(sigma=1, ridge=[0.1, 0.1001, 0.1002], average=True, **RAW), MomentsMethod.refit
     monkeypatch.setattr(Method, "shares", lambda *_: np.ones(3) / 3)
-    monkeypatch.setattr(MomentsMethod, "refit", lambda *given: (refit(*given)[0], given[2]["ridge"] == 0.1))
+    monkeypatch.setattr(
+        MomentsMethod, "refit", lambda *given: fetching((finished(refit(*given))[0], given[2]["ridge"] == 0.1))
+    )
     with pytest.warns(FitFailedWarning, match="1 of 3"):
         fit(model, source, target)
     assert sorted((share, setting["ridge"]) for share, setting in model.members_) == [(0.5, 0.1001), (0.5, 0.1002)]

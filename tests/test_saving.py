@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 import jitl
 from jitl.blend.forest import Forest
 from jitl.files.models.schema import SCHEMA
+from jitl.runtime.jobs import finished
 from tests import saved_models
 from tests.models_v1_tables import tables
 from tests.reference import FIXED, fit
@@ -148,6 +149,6 @@ def test_a_forest_predicts_as_scikit_learn_does(data):
     trees = ExtraTreesRegressor(7, random_state=0).fit(*data[:2])
     on_thresholds = np.repeat(trees.estimators_[0].tree_.threshold[:, None], 3, axis=1)
     for X in (data.X_test, on_thresholds):
-        assert_allclose(Forest.of(trees)(X), trees.predict(X), rtol=1e-12)
+        assert_allclose(finished(Forest.of(trees)(X)), trees.predict(X), rtol=1e-12)
     stump = ExtraTreesRegressor(2).fit(data.X_source, np.ones(60))
-    assert_array_equal(Forest.of(stump)(data.X_test), 1)
+    assert_array_equal(finished(Forest.of(stump)(data.X_test)), 1)

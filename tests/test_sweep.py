@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold, ParameterGrid
 
 import jitl
 from jitl.runtime import batching
-from jitl.weighting.evaluator import Evaluator
+from jitl.weighting.evaluator import RidgeEvaluator
 from tests.reference import FIXED, fit, make_data, refitted_scores, split_scores
 from tests.sweep_worker import GRID, SMALL_MEMORY, run_sweep
 
@@ -42,9 +42,9 @@ def expected(swept):
 @pytest.fixture
 def scored(monkeypatch):
     """The sizes of the chunks that are really computed."""
-    sizes, cross_validate = [], Evaluator.cross_validate
+    sizes, cross_validate = [], RidgeEvaluator.cross_validate
     monkeypatch.setattr(
-        Evaluator, "cross_validate", lambda self, chunk: sizes.append(len(chunk)) or cross_validate(self, chunk)
+        RidgeEvaluator, "cross_validate", lambda self, chunk: sizes.append(len(chunk)) or cross_validate(self, chunk)
     )
     return sizes
 

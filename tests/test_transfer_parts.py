@@ -97,8 +97,8 @@ def test_with_many_rows_the_blend_is_stacking_and_with_none_the_prior():
         bounds=[(0, 1)] * 3,
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
     )
-    assert_allclose(blend_shares(residuals, prior), stacked.x, atol=2e-3)
-    assert_allclose(blend_shares(residuals[:, :0], prior), prior)
+    assert_allclose(blend_shares(residuals, prior, 5), stacked.x, atol=2e-3)
+    assert_allclose(blend_shares(residuals[:, :0], prior, 5), prior)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

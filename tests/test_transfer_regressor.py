@@ -11,6 +11,7 @@ from sklearn.model_selection import LeaveOneOut, RepeatedKFold, TimeSeriesSplit
 
 from jitl import TransferRegressor, TransferReport, WeightedKernelRidge
 from jitl.blend import fitting
+from jitl.blend.constants import Constants
 from tests.reference import fit, make_data, with_target_rows
 
 
@@ -71,9 +72,9 @@ def test_rows_of_another_regime_get_low_weights():
 @pytest.mark.parametrize("n_target", [15, 60])
 def test_a_held_out_label_reaches_no_prediction_that_is_scored_on_it(monkeypatch, n_target):
     # 60 rows then take the large target's route.
-    monkeypatch.setattr(fitting, "_MOST_AVERAGED_ROWS", 50)
+    monkeypatch.setattr(TransferRegressor, "_constants", Constants(most_averaged_rows=50))
     data = make_data(n_target=n_target)
-    row = np.setdiff1d(np.arange(n_target), fitting.pilot_rows(n_target))[0]
+    row = np.setdiff1d(np.arange(n_target), fitting.pilot_rows(n_target, TransferRegressor._constants))[0]
     cv = [(np.delete(np.arange(n_target), rows), rows) for rows in ([row], [7, 8, 9], [10, 11, 12], [13, 14])]
     errors = []
     for label in (10.0, 11.0):
@@ -246,7 +247,7 @@ def test_repeated_target_rows_do_not_flatter_the_report(data):
 
 
 def test_a_large_target(monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_AVERAGED_ROWS", 50)
+    monkeypatch.setattr(TransferRegressor, "_constants", Constants(most_averaged_rows=50))
     data = make_data(120, 60)
     model = fit(TransferRegressor(), data._replace(y_source=10 * data.y_source))
     assert model.report().n_scored == 40

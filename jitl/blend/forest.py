@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jitl.runtime.blocks import in_blocks
+from jitl.runtime.jobs import Job
 
 
 @jax.jit
@@ -47,5 +48,5 @@ class Forest(NamedTuple):
         indices = (array.astype(np.int32) for array in (joined("feature").clip(min=0), children, roots))
         return cls._make((threshold, *indices, joined("value")))
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        return self.value[in_blocks(_leaves, X, tuple(self[:4])).astype(int)].mean(axis=1)
+    def __call__(self, X: np.ndarray) -> Job[np.ndarray]:
+        return self.value[(yield from in_blocks(_leaves, X, tuple(self[:4]))).astype(int)].mean(axis=1)

@@ -1,19 +1,22 @@
-"""The fitted members of a blend. Each maps encoded rows, and their table, to predictions in the labels' units."""
+"""The fitted members of a blend. Each is a job from encoded rows, and their table, to predicted labels."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
-from jitl.blend.corrections import Correction, corrected
 from jitl.blend.forest import Forest
-from jitl.blend.process import LearntBasis
 from jitl.blend.views import View
+from jitl.core.correction import Correction, corrected
+from jitl.core.learnt_kernel import LearntBasis
 from jitl.data.record import Rows
 from jitl.data.table import Table
 from jitl.estimators.outside import seeded_clone
 from jitl.runtime.blocks import in_blocks
 from jitl.runtime.hardware import bulk_jit
+from jitl.runtime.jobs import Job, fetching, side_by_side
+
+_corrected = bulk_jit()(corrected)
 
 
 @bulk_jit()
@@ -29,74 +32,76 @@ class Process(NamedTuple):
     centre: float
     unit: float
 
-    def __call__(self, Z: np.ndarray) -> np.ndarray:
-        return in_blocks(_expanded, Z, (self.basis, self.dual)) * self.unit + self.centre
+    def __call__(self, Z: np.ndarray) -> Job[np.ndarray]:
+        return (yield from in_blocks(_expanded, Z, (self.basis, self.dual))) * self.unit + self.centre
 
 
-class Guess(NamedTuple):
+class SourceModel(NamedTuple):
     """A source's prediction in a view's units: the mean of whichever models it has."""
 
     view: View
     process: Process | None = None
     trees: Forest | None = None
-    outside: "Outside | None" = None
+    outside: "UserModel | None" = None
 
-    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+    def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
         """The view's features, then the guess, which is 0 without a source."""
         Z = self.view.features(X)
-        guesses = [] if self.process is None else [self.process(Z)]
-        if self.trees is not None:
-            guesses.append(self.trees(Z))
+        guesses = yield from side_by_side(model(Z) for model in (self.process, self.trees) if model is not None)
         if self.outside is not None:
-            guesses.append(self.view.label_warp(self.outside(X, table)))
+            guesses.append(self.view.label_warp(self.outside.predict(X, table)))
         return np.column_stack([Z, np.mean(guesses, axis=0) if guesses else np.zeros(len(Z))])
 
 
-class Corrected(NamedTuple):
+class CorrectedMember(NamedTuple):
     """A guess, plus what the target's labels add to it."""
 
-    guess: Guess
+    guess: SourceModel
     slope: float
     correction: Correction | Process
     label_range: tuple[float, float]
 
-    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
-        rows = self.guess(X, table)
-        if isinstance(self.correction, Process):
-            z = self.correction(rows)
-        else:
-            z = in_blocks(corrected, rows, (self.correction,))
+    def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
+        rows, correction = (yield from self.guess(X, table)), self.correction
+        z = (
+            yield from correction(rows)
+            if isinstance(correction, Process)
+            else in_blocks(_corrected, rows, (correction,))
+        )
         return self.guess.view.label_warp.inverse(self.slope * rows[:, -1] + z, *self.label_range)
 
 
-class Direct(NamedTuple):
+class JointMember(NamedTuple):
     """One process on the rows of both domains."""
 
     view: View
     process: Process
 
-    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
-        return self.view.label_warp.inverse(self.process(self.view.features(X)), -np.inf, np.inf)
+    def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
+        return self.view.label_warp.inverse((yield from self.process(self.view.features(X))), -np.inf, np.inf)
 
 
-class Outside(NamedTuple):
+class UserModel(NamedTuple):
     """A scikit-learn regressor."""
 
     model: Any
     reads_table: bool = False
 
-    def fitted(self, rows: Rows, **more: Any) -> "Outside":
+    def fitted(self, rows: Rows, **more: Any) -> "UserModel":
         X = rows.table.as_given() if self.reads_table else rows.X
         return self._replace(model=seeded_clone(self.model, 0).fit(X, rows.y, **more))
 
-    def __call__(self, X: np.ndarray, table: Table) -> np.ndarray:
+    def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
+        return fetching(self.predict(X, table))
+
+    def predict(self, X: np.ndarray, table: Table) -> np.ndarray:
         predictions = np.asarray(self.model.predict(table.as_given() if self.reads_table else X), float).reshape(len(X))
         if not np.isfinite(predictions).all():
             raise ValueError(f"members: {type(self.model).__name__} predicts NaN or infinity.")
         return predictions
 
 
-Member = Corrected | Direct | Outside
+Member = CorrectedMember | JointMember | UserModel
 
 
 class Candidate(NamedTuple):

@@ -12,8 +12,6 @@ from jitl.data.domain import Split
 
 # More splits than this are merged when they train the blend, which keeps leave-one-out affordable.
 _MOST_INNER_SPLITS = 5
-# The held-out errors count for this much less than a likelihood would. Plain stacking overfits 50 labels.
-_TEMPERATURE = 5
 
 
 class Layer(NamedTuple):
@@ -57,7 +55,7 @@ class Nesting(NamedTuple):
         return cls(np.array([np.frombuffer(key, bool) for key in known]), final, outer)
 
 
-def blend_shares(residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def blend_shares(residuals: np.ndarray, prior: np.ndarray, temperature: float) -> np.ndarray:
     """Shares that minimise n / 2 · log(the blend's squared error) / temperature + KL(shares ‖ prior).
 
     `residuals` is (members, n). With few rows the prior decides, and with many this is stacking on the simplex. A row
@@ -70,7 +68,7 @@ def blend_shares(residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
     unavoidable = (residuals**2).min(axis=0) + 1e-100
     residuals = residuals / np.sqrt(1 + unavoidable / unavoidable.mean())
     gram = residuals @ residuals.T
-    gram, strength = gram + 1e-12 * np.diag(gram).min() + 1e-300, count / (2 * _TEMPERATURE)
+    gram, strength = gram + 1e-12 * np.diag(gram).min() + 1e-300, count / (2 * temperature)
 
     def objective(logits: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(logits)
@@ -83,16 +81,19 @@ def blend_shares(residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return softmax(minimize(objective, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-14, "gtol": 1e-9}).x)
 
 
-def layer_shares(layer: Layer, residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def layer_shares(layer: Layer, residuals: np.ndarray, prior: np.ndarray, temperature: float) -> np.ndarray:
     """`residuals` (members, sets, M) holds each fit's residuals at the rows that it did not see.
 
     `prior` (members, sets) may depend on a set's own rows.
     """
     parts = [residuals[:, mask, rows] for mask, rows in layer.held_out]
-    return blend_shares(np.hstack([np.zeros((len(prior), 0)), *parts]), prior[:, layer.train])
+    return blend_shares(np.hstack([np.zeros((len(prior), 0)), *parts]), prior[:, layer.train], temperature)
 
 
-def outer_residuals(nesting: Nesting, residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def outer_residuals(nesting: Nesting, residuals: np.ndarray, prior: np.ndarray, temperature: float) -> np.ndarray:
     """The blend's residuals at each outer test row, whose label reached neither the members nor their shares."""
-    parts = [layer_shares(layer, residuals, prior) @ residuals[:, layer.train, layer.test] for layer in nesting.outer]
+    parts = [
+        layer_shares(layer, residuals, prior, temperature) @ residuals[:, layer.train, layer.test]
+        for layer in nesting.outer
+    ]
     return np.concatenate([np.zeros(0), *parts])

@@ -2,41 +2,23 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jitl.core import LearntKernel, learn_kernel, nystrom_dual, nystrom_features, nystrom_whitening, regress_on_source
+from jitl.blend.constants import Constants
+from jitl.core import learn_kernel, nystrom_dual, nystrom_features, regress_on_source
+from jitl.core.learnt_kernel import Covariance, LearntBasis
 from jitl.data.centres import sampled_centres
 from jitl.data.domain import sampled_rows
 from jitl.runtime.hardware import program_jit
+from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf, chunks_of, pad, padded_rows, padded_size
 from jitl.runtime.streaming import Stream, low_rank_numbers
 
-_STEPS, _BATCH_ROWS = 30, 640
 # Sets of weights that share one pass over the rows.
 _LANES = 4
 _learn_kernel = program_jit()(learn_kernel)
-
-
-class Covariance(NamedTuple):
-    """A learnt kernel, on features in the units of the rows that it was learnt on."""
-
-    kernel: LearntKernel
-    origin: Leaf
-    scale: Leaf  # 0 for a feature that never varied there
-
-    def __call__(self, X: Array, Y: Array) -> Array:
-        return self.kernel((X - self.origin) * self.scale, (Y - self.origin) * self.scale)
-
-
-class LearntBasis(NamedTuple):
-    covariance: Covariance
-    centres: Leaf
-
-    def __call__(self, X: Array) -> Array:
-        return self.covariance(X, self.centres)
 
 
 class Learnt(NamedTuple):
@@ -46,17 +28,17 @@ class Learnt(NamedTuple):
     residuals: np.ndarray  # leave-one-out, at those rows
 
 
-def learnt(stream: Stream, X: np.ndarray, y: np.ndarray, in_units: np.ndarray) -> Learnt:
+def learnt(stream: Stream, X: np.ndarray, y: np.ndarray, in_units: np.ndarray, constants: Constants) -> Job[Learnt]:
     """`learn_kernel` on a new sample of the rows at each step. Columns are standardised unless `in_units` already."""
-    count, size = min(len(y), _BATCH_ROWS), padded_size(min(len(y), _BATCH_ROWS))
-    rows = np.array([np.resize(sampled_rows(len(y), count, step), size) for step in range(_STEPS)])
+    size = padded_size(count := min(len(y), constants.kernel_rows))
+    rows = np.array([np.resize(sampled_rows(len(y), count, step), size) for step in range(constants.kernel_steps)])
     seen, unit = X[np.unique(rows)], y.std() or 1
     origin, scale = (
         seen.mean(axis=0),
         1 / np.where(np.ptp(seen, axis=0) > 0, np.where(in_units, 1, seen.std(axis=0)), np.inf),
     )
     arrays = ((X[rows] - origin) * scale, (y[rows] - y.mean()) / unit, pad(np.ones(count), size))
-    kernel, gain, residuals = jax.device_get(_learn_kernel(*(jnp.asarray(array, stream.dtype) for array in arrays)))
+    kernel, gain, residuals = yield _learn_kernel(*(array.astype(stream.dtype) for array in arrays))
     covariance = Covariance(kernel, origin.astype(stream.dtype), scale.astype(stream.dtype))
     return Learnt(covariance, float(gain), rows[-1, :count], residuals[:count] * unit)
 
@@ -66,11 +48,6 @@ def _exact(basis: LearntBasis, Y: Array, weights: Array, probes: Array) -> Array
     rows = jnp.vstack([basis.centres, probes])
     K, Y = basis.covariance(rows, rows), jnp.pad(Y, ((0, len(probes)), (0, 0)))
     return lax.map(lambda lane: regress_on_source(K, Y, lane, basis.covariance.kernel.noise), weights.T)
-
-
-@program_jit()
-def _whitening(basis: LearntBasis, present: Array) -> Array:
-    return nystrom_whitening(basis(basis.centres), present)
 
 
 @program_jit()
@@ -96,7 +73,7 @@ def regress(
     weights: np.ndarray,
     probes: np.ndarray,
     n_centres: int | None,
-) -> tuple[LearntBasis, np.ndarray]:
+) -> tuple[LearntBasis, Leaf]:
     """For each of the weights (L, n), the coefficients (L, B, Q + k) that fit each probe's kernel, then to Y (n, k).
 
     The latter give posterior means, and the former what the rows explain of the covariance with the Q probes.
@@ -107,13 +84,9 @@ def regress(
         basis = LearntBasis(covariance, padded_rows(X).astype(dtype))
         padding = ((0, len(basis.centres) - len(Y)), (0, 0))
         labels, lanes = (jnp.asarray(np.pad(values, padding), dtype) for values in (Y, weights.T))
-        return basis, np.array(_exact(basis, labels, lanes, points))
+        return basis, stream.batcher.kept(_exact(basis, labels, lanes, points))
     centres = sampled_centres(X, n_centres, covariance.scale * np.exp(covariance.kernel.relevance))
     basis = LearntBasis(covariance, padded_rows(centres).astype(dtype))
-    whitening = _whitening(basis, jnp.asarray(pad(np.ones(len(centres)), len(basis.centres)), dtype))
-    moments = (
-        lane
-        for lanes in chunks_of(weights, _LANES)
-        for lane in stream.moments(basis, np.asarray(whitening), X, Y, lanes)
-    )
-    return basis, np.stack([_low_rank(basis, whitening, jnp.asarray(lane, dtype), points) for lane in moments])
+    whitening = stream.whitening(basis, pad(np.ones(len(centres)), len(basis.centres)))
+    moments = (lane for lanes in chunks_of(weights, _LANES) for lane in stream.moments(basis, whitening, X, Y, lanes))
+    return basis, stream.xp.stack([_low_rank(basis, whitening, jnp.asarray(lane, dtype), points) for lane in moments])

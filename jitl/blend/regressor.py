@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
-from jitl.blend.beyond import Beyond, beyond
+from jitl.blend.constants import Constants
 from jitl.blend.fitting import Fitter, pilot_rows
-from jitl.blend.members import Candidate, Member, Outside
+from jitl.blend.hand_over import HandOver, hand_over
+from jitl.blend.members import Candidate, Member, UserModel
 from jitl.blend.nesting import Nesting, layer_shares, outer_residuals
 from jitl.blend.process import check_memory
 from jitl.blend.recipe import Recipe
@@ -27,6 +28,7 @@ from jitl.estimators.base import JitlEstimator, Regressor, WeightingEstimator
 from jitl.estimators.checks import checked_centres, checked_dtype, checked_number
 from jitl.estimators.outside import reads_table
 from jitl.runtime.hardware import Hardware, computing_in
+from jitl.runtime.jobs import finished, side_by_side
 from jitl.runtime.padding import chunks_of
 from jitl.runtime.streaming import Stream
 
@@ -68,7 +70,8 @@ class TransferRegressor(Regressor, WeightingEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     member_shares_: dict[str, float]
     _blend: list[tuple[float, Member]]
-    _beyond: Beyond | None = None
+    _constants = Constants()
+    _beyond: HandOver | None = None
     _report: TransferReport | None
     _held_out_errors: np.ndarray
 
@@ -101,14 +104,14 @@ class TransferRegressor(Regressor, WeightingEstimator):
         n_centres = checked_centres(self.n_centers, largest, 0)
         if len(splits) > _MOST_SPLITS:
             raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
-        nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target.y))))
+        nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target), self._constants)))
         stream = Stream(Hardware.for_fit(n_centres is not None), dtype)
         check_memory(stream, largest, target.X.shape[1], n_centres)
         with computing_in(dtype):
-            fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers)
-            members = {name: Outside(model, _reads_table(model, data)) for name, model in outside.items()}
-            candidates, weights = Recipe(fitter, members, len(np.unique(ids)) > 1).candidates(source)
-        attributes = _blend_of(candidates, nesting, source, target.y, groups)
+            fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers, self._constants)
+            members = {name: UserModel(model, _reads_table(model, data)) for name, model in outside.items()}
+            candidates, weights = finished(Recipe(fitter, members, len(np.unique(ids)) > 1).candidates(source))
+        attributes = _blend_of(candidates, nesting, source, target.y, groups, self._constants)
         attributes |= {
             "weights_": data.at_given_rows(weights * data.n_source / max(1, len(ids))),
             "n_copies_": data.n_copies,
@@ -123,7 +126,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
         return np.concatenate([self._blended(rows[block], table.rows(block)) for block in blocks])
 
     def _blended(self, X: np.ndarray, table: Table) -> np.ndarray:
-        each = np.array([member(X, table) for _, member in self._blend])
+        each = finished(side_by_side(member(X, table) for _, member in self._blend))
         blended = np.sum([share * own for (share, _), own in zip(self._blend, each, strict=True)], axis=0)
         return blended if self._beyond is None else self._beyond(blended, each[self._beyond.member])
 
@@ -194,7 +197,12 @@ def _folded(data: Data, cv: Any) -> tuple[np.ndarray | None, list[Split]]:
 
 
 def _blend_of(
-    candidates: list[Candidate], nesting: Nesting, source: Rows, y: np.ndarray, groups: np.ndarray | None
+    candidates: list[Candidate],
+    nesting: Nesting,
+    source: Rows,
+    y: np.ndarray,
+    groups: np.ndarray | None,
+    constants: Constants,
 ) -> dict[str, Any]:
     residuals = y - np.array([candidate.predictions for candidate in candidates])
     failed = [
@@ -204,11 +212,13 @@ def _blend_of(
         raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
     prior = np.array([np.broadcast_to(c.prior, len(nesting.masks)) for c in candidates])
     alone = np.array([not c.sources for c in candidates])
-    shares = layer_shares(nesting.final, residuals, prior)
+    shares = layer_shares(nesting.final, residuals, prior, constants.temperature)
     shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
     pairs = list(zip(shares.tolist(), candidates, strict=True))
     member_shares = {candidate.name: share for share, candidate in pairs}
-    held_out = np.array([outer_residuals(nesting, residuals[kept], prior[kept]) for kept in (slice(None), alone)])
+    held_out = np.array(
+        [outer_residuals(nesting, residuals[kept], prior[kept], constants.temperature) for kept in (slice(None), alone)]
+    )
     report = None
     if nesting.outer:
         tested = np.concatenate([layer.test for layer in nesting.outer])
@@ -216,7 +226,7 @@ def _blend_of(
             i: sum(share * c.sources.get(i, 0) for share, c in pairs) for i in np.unique(source.ids).tolist()
         }
         report = TransferReport.of(held_out, tested, groups, member_shares, source_shares)
-    outer = beyond(candidates, shares, source, y)
+    outer = hand_over(candidates, shares, source, y, constants.trusted_share)
     kept = [index for index, share in enumerate(shares) if share or (outer and outer.member == index)]
     return {
         "_blend": [(pairs[index][0], candidates[index].member) for index in kept],

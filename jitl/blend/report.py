@@ -6,6 +6,7 @@ from html import escape
 import numpy as np
 from scipy import stats
 
+from jitl.core.statistics import jackknife_spread
 from jitl.tuning.results import significant
 
 _CONFIDENCE = 0.9
@@ -30,7 +31,7 @@ def _log_ratio_error(losses: np.ndarray, units: np.ndarray) -> float:
     """The jackknife's standard error. The usual one would vanish just when a single row decides both errors."""
     totals = np.array([np.bincount(units, row) for row in losses])
     others = np.maximum(totals.sum(axis=1, keepdims=True) - totals, 1e-24)
-    return float(_OVERLAP * np.log(others[0] / others[1]).std() * np.sqrt(totals.shape[1] - 1))
+    return float(_OVERLAP * jackknife_spread(np.log(others[0] / others[1])))
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,7 +4,8 @@ import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jitl.core.linalg import combine_rows
+from jitl.core.learnt_kernel import LearntKernel
+from jitl.core.linalg import combine_rows, in_groups
 from jitl.core.precision import precise_jit, safe_divide
 from jitl.core.ridge import ridge_dual
 
@@ -32,3 +33,12 @@ def agreeing_fit(K: Array, y: Array, in_source: Array, in_target: Array, ridge: 
 
     alone = jnp.pad(ridge_dual(K[n:, n:], y[n:], in_target, ridge), (n, 0))
     return lax.fori_loop(0, _ROUNDS, refit, (alone, jnp.asarray(_FIRST_TOLERANCE, alone.dtype)))
+
+
+def agreeing_fits(
+    X: Array, y: Array, in_source: Array, masks: Array, centres: Array, at_once: int = 1
+) -> tuple[LearntKernel, tuple[Array, Array]]:
+    """An isotropic kernel, and its `agreeing_fit` for each of the target's `masks` and label `centres`."""
+    kernel = LearntKernel.isotropic(X)
+    K = kernel(X, X)
+    return kernel, in_groups(lambda lane: agreeing_fit(K, y - lane[1], in_source, lane[0]), (masks, centres), at_once)

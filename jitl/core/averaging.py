@@ -5,10 +5,10 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import cho_solve
 
-from jitl.core.linalg import cholesky, inverse_factor
+from jitl.core.linalg import cholesky, in_groups, inverse_factor
 from jitl.core.precision import epsilon, precise_jit
 
 # What a free offset is charged in the likelihood: as much as a prior with this many times the noise's variance.
@@ -34,12 +34,15 @@ class Averaged(NamedTuple):
     log_evidence: Array  # (S, sets): of the other rows' labels, up to a constant that depends on their count
 
 
-@precise_jit()
-def average_processes(kernels: Array, priors: Priors, y: Array, present: Array, left_out: Array) -> Averaged:
+@precise_jit("at_once")
+def average_processes(
+    kernels: Array, priors: Priors, y: Array, present: Array, left_out: Array, at_once: int = 1
+) -> Averaged:
     """Average the processes whose covariances are sums of `kernels` (C, M, M). `present` (M,) is 0 at padding.
 
     Each row of `left_out` (sets, E) names some rows, padded with -1. Their residuals are those of a fit to the other
     rows: their labels reach neither the processes nor the weights of the average. A singular prior is left out.
+    `at_once` priors are vectorised.
     """
     chex.assert_shape(kernels, (priors.amplitudes.shape[1], len(y), len(y)))
     chex.assert_shape([priors.noise, priors.mean], (len(priors.amplitudes), len(y)))
@@ -71,7 +74,7 @@ def average_processes(kernels: Array, priors: Priors, y: Array, present: Array, 
 
         return dual, offset, deviance(present.sum(), 0.0), *jax.vmap(without)(left_out)
 
-    duals, offsets, deviances, residuals, deviances_without = lax.map(fit, priors)
+    duals, offsets, deviances, residuals, deviances_without = in_groups(fit, priors, at_once)
     duals, offsets, residuals = map(jnp.nan_to_num, (duals, offsets, residuals))
     logs, logs_without = (
         jnp.where(jnp.isfinite(values), -values / 2, -jnp.inf) for values in (deviances, deviances_without)

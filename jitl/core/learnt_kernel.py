@@ -1,6 +1,6 @@
 """A Gaussian plus an exponential plus a linear kernel, whose length scales are learnt by marginal likelihood."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -81,3 +81,22 @@ def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Arra
 
     (kernel, _), (gains, residuals) = lax.scan(step, (prior, adam.init(prior)), (X, y))
     return kernel, jnp.nan_to_num(jnp.nanmean(gains[-3:])), jnp.nan_to_num(residuals[-1])
+
+
+class Covariance(NamedTuple):
+    """A learnt kernel, on features in the units of the rows that it was learnt on."""
+
+    kernel: LearntKernel
+    origin: Any
+    scale: Any  # 0 for a feature that never varied there
+
+    def __call__(self, X: Array, Y: Array) -> Array:
+        return self.kernel((X - self.origin) * self.scale, (Y - self.origin) * self.scale)
+
+
+class LearntBasis(NamedTuple):
+    covariance: Covariance
+    centres: Any
+
+    def __call__(self, X: Array) -> Array:
+        return self.covariance(X, self.centres)

@@ -1,6 +1,7 @@
 """The dense factorisations that the rest of the core shares. A failed one gives NaN, in its own lane only."""
 
 from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax.numpy as jnp
@@ -61,3 +62,8 @@ def saddle_solver(A: Array, row_diagonal: Array, column_scale: Array) -> Callabl
         return (f - A @ x) / row_diagonal, x
 
     return solve_columns
+
+
+def in_groups(function: Callable[[Any], Any], items: Any, at_once: int) -> Any:
+    """Map over the items' first axis, with so many vectorised at a time."""
+    return lax.map(function, items, batch_size=at_once if at_once > 1 else None)

@@ -21,12 +21,16 @@ def _panels(size: int) -> list[tuple[int, int]]:
     return list(pairwise([*(size * panel // count // 32 * 32 for panel in range(count)), size]))
 
 
-@precise_jit()
-def nystrom_whitening(K: Array, present: Array) -> Array:
-    """The lower triangular map (B, B) from kernel values at the centres to features. Absent centres give 0."""
+@precise_jit("tame")
+def nystrom_whitening(K: Array, present: Array, tame: bool = False) -> Array:
+    """The lower triangular map (B, B) from kernel values at the centres to features. Absent centres give 0.
+
+    With `tame`, a larger jitter keeps the features of a very wide kernel from being mostly rounding errors.
+    """
     chex.assert_shape(K, (len(present), len(present)))
     K = K * present * present[:, None]
-    return inverse_factor(K, jnp.where(present > 0, 4 * epsilon(K) * jnp.trace(K), 1)) * present
+    jitter = epsilon(K) ** 0.5 if tame else 4 * epsilon(K) * jnp.trace(K)
+    return inverse_factor(K, jnp.where(present > 0, jitter, 1)) * present[None]
 
 
 @precise_jit()

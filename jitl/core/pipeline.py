@@ -11,11 +11,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jitl.core.kernels import distances_to_domains, gaussian
+from jitl.core.linalg import in_groups
 from jitl.core.precision import precise_jit, promoted
 from jitl.core.ridge import ridge_dual
 from jitl.core.solution import Status
 from jitl.core.solvers import solve
-from jitl.core.weighting import ditl_problem, joint_distances, klitl_problem, scale_to_mean_one
+from jitl.core.weighting import ditl_problem, joint_distances, klitl_alpha, klitl_problem, scale_to_mean_one
 
 
 class TransferData(NamedTuple):
@@ -62,11 +63,9 @@ def transfer(data: TransferData, setting: Hyperparameters, method: str = "ditl",
     if method == "ditl":
         source_dual = ridge_dual(K[:n, :n], y_source, ones, ridge)
         solved = solve(ditl_problem(distances[n:, :n], joint[n:], source_dual, y_target, sigma, eta, gamma), solver)
-        alpha = solved.solution
     else:
-        solved = solve(klitl_problem(joint[n:], bumps.mean(axis=0), eta)[0], solver)
-        alpha = solved.solution / bumps.mean(axis=0)
-    alpha, weights = scale_to_mean_one(alpha, bumps @ alpha, ones)
+        solved = klitl_alpha(klitl_problem(joint[n:], bumps.mean(axis=0), eta)[0], bumps.mean(axis=0), solver)
+    alpha, weights = scale_to_mean_one(solved.solution, bumps @ solved.solution, ones)
     dual = ridge_dual(K, y, jnp.concatenate([strength * weights, jnp.ones_like(y_target)]), ridge)
     prediction = gaussian(distances_to_domains(X_new, X_source, X_target), sigma) @ dual
     return Transfer(
@@ -93,12 +92,7 @@ def transfer_batch(
     problems = (data, Hyperparameters(*(jnp.broadcast_to(jnp.asarray(value), (count,)) for value in setting)))
 
     def run(at_once: int) -> Transfer:
-        size = min(at_once, count)
-        return lax.map(
-            lambda problem: transfer(problem[0], problem[1], method, solver),
-            problems,
-            batch_size=size if size > 1 else None,
-        )
+        return in_groups(lambda pair: transfer(pair[0], pair[1], method, solver), problems, min(at_once, count))
 
     if batch_size is not None:
         return run(batch_size)

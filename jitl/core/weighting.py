@@ -14,6 +14,8 @@ from jax.typing import ArrayLike
 from jitl.core.kernels import gaussian, gaussian_kernel, squared_distances
 from jitl.core.precision import precise_jit, safe_divide
 from jitl.core.problems import MixtureLikelihood, NonNegativeRidge
+from jitl.core.solution import Solution
+from jitl.core.solvers import solve
 
 
 @precise_jit()
@@ -82,6 +84,13 @@ def klitl_problem(joint: Array, bump_means: Array, eta: ArrayLike) -> tuple[Mixt
     row_logs = logs.max(axis=1)
     share = jnp.full(len(joint), 1 / len(joint), logs.dtype)
     return MixtureLikelihood(jnp.exp(logs - row_logs[:, None]), share), row_logs
+
+
+@precise_jit("solver")
+def klitl_alpha(problem: MixtureLikelihood, bump_means: Array, solver: str = "auto") -> Solution:
+    """The alpha of a `klitl_problem`."""
+    solved = solve(problem, solver)
+    return solved._replace(solution=safe_divide(solved.solution, bump_means))
 
 
 @precise_jit()

@@ -10,6 +10,7 @@ from jitl.core.kernels import distances_to_domains
 from jitl.data.scaling import Scaling
 from jitl.runtime.blocks import in_blocks
 from jitl.runtime.hardware import bulk_jit
+from jitl.runtime.jobs import finished
 from jitl.runtime.padding import pad
 
 
@@ -23,7 +24,7 @@ class Predictor(NamedTuple):
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         return self.scaling.original_labels(
-            in_blocks(_predict, X, tuple(self[1:5]), self.scaling.features) + self.centre
+            finished(in_blocks(_predict, X, tuple(self[1:5]), self.scaling.features)) + self.centre
         )
 
 

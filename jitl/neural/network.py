@@ -17,6 +17,7 @@ from jitl.neural import Learner
 from jitl.neural.steps import Apply, Loss, cosine_adamw, outputs_and_hidden
 from jitl.runtime.blocks import in_blocks
 from jitl.runtime.hardware import own_settings, widest_dtype
+from jitl.runtime.jobs import finished
 
 Layers = tuple[int, ...] | Callable[[int, int, Array], tuple[Apply, Any]]
 
@@ -62,7 +63,7 @@ class TrainedNetwork(NamedTuple):
         leaves = tuple(leaf.astype(widest_dtype()) for leaf in self.leaves)
         with own_settings(np.dtype(np.float32)):
             blueprint = _blueprint(self.layers, X.shape[1], self.n_outputs)
-        return in_blocks(partial(_outputs, blueprint), X, leaves, self.scaling.features)
+        return finished(in_blocks(partial(_outputs, blueprint), X, leaves, self.scaling.features))
 
 
 class Network(BaseEstimator):

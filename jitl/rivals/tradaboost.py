@@ -25,6 +25,7 @@ from jitl.estimators.predictor import Predictor
 from jitl.rivals.boosting import Fit, Learnt, Stage, stages, weighted_median
 from jitl.runtime.blocks import in_blocks
 from jitl.runtime.hardware import Hardware, bulk_jit, computing_in, program_jit
+from jitl.runtime.jobs import finished
 from jitl.runtime.padding import pad
 from jitl.tuning.scores import no_usable_setting
 from jitl.weighting.evaluator import Study
@@ -148,7 +149,7 @@ class TwoStageTrAdaBoost(Regressor, WeightingEstimator):
         if isinstance(self._rounds, list):
             return weighted_median(np.column_stack([model.predict(rows) for model in self._rounds]), self._votes)
         scaling, *arrays, centre = self._rounds
-        each = in_blocks(_each_round, rows, tuple(arrays), scaling.features)
+        each = finished(in_blocks(_each_round, rows, tuple(arrays), scaling.features))
         return scaling.original_labels(weighted_median(each, self._votes) + centre)
 
     def _fit_outside(self, data: Data, splits: list[Split], counts: tuple[int, int]) -> dict[str, Any]:

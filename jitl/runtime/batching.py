@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jitl.runtime.hardware import Hardware, bulk_jit, program_jit
-from jitl.runtime.padding import pack, unpack
+from jitl.runtime.padding import merged, pack
 from jitl.runtime.threads import overlapped
 
 _AXIS = "batches"
@@ -71,11 +71,14 @@ def compiled_round(
 
 
 class Batcher:
-    """Moves NumPy arrays to the devices and back, around programs of the form `program(shared, batch, live)`."""
+    """Moves arrays to the devices, around programs of the form `program(shared, batch, live)`.
+
+    Results are arrays of the policy's `xp`: on an accelerator they stay there, and no round waits for the one before.
+    """
 
     def __init__(self, hardware: Hardware, dtype: np.dtype, at_once: int = 1) -> None:
         """`at_once` rounds may run together."""
-        self._at_once = min(at_once, hardware.threads)
+        self.policy, self._at_once = hardware.policy, min(at_once, hardware.policy.threads)
         self._dtypes = {"f": dtype, "i": np.dtype(np.int32), "b": np.dtype(bool)}
         self.mesh = Mesh(np.array(hardware.devices), (_AXIS,))
 
@@ -92,6 +95,10 @@ class Batcher:
             tree,
         )
 
+    def kept(self, tree: Any) -> Any:
+        """A program's results, as arrays of the policy's `xp`."""
+        return tree if self.policy.keeps_results else jax.tree.map(np.asarray, tree)
+
     def _cast(self, leaf: np.ndarray | Array) -> np.ndarray | Array:
         # A value beyond float32 becomes infinite, which fails its own lane.
         with np.errstate(over="ignore"):
@@ -106,14 +113,14 @@ class Batcher:
         width: int,
         **options: Hashable,
     ) -> Any:
-        """The program's results for every item, as NumPy arrays.
+        """The program's results for every item.
 
         `items` gives the arrays of the items at some indices, and `groups` has one key per item. A batch holds `width`
         items of one group, so its program can compute once what the group shares. `live` is False where the batch is
         padded, with copies of its first item. The `options` are the program's, but for `bulk`, which picks `bulk_jit`.
         """
         indices, results = zip(*self.rounds(program, shared, items, groups, width, **options), strict=True)
-        return jax.tree.map(lambda *parts: unpack(np.concatenate(indices), np.concatenate(parts)), *results)
+        return jax.tree.map(lambda *parts: merged(list(zip(indices, parts, strict=True))), *results)
 
     def rounds(
         self,
@@ -138,9 +145,9 @@ class Batcher:
         )
 
         def run(batch: tuple) -> Any:
-            results = jax.block_until_ready(run_round(shared, *batch))
+            results = run_round(shared, *batch)
             if self.mesh.is_multi_process:
-                results = multihost_utils.process_allgather(results, tiled=True)
-            return jax.tree.map(np.asarray, results)
+                results = multihost_utils.process_allgather(jax.block_until_ready(results), tiled=True)
+            return self.kept(results)
 
         return zip(layouts, overlapped(run, inputs, min(self._at_once, len(layouts))), strict=True)

@@ -1,10 +1,11 @@
-"""What the devices at hand can do: precision, memory, and the batch shapes that suit them."""
+"""What the devices at hand can do: precision and memory."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,14 +16,16 @@ from jax.sharding import Mesh
 from threadpoolctl import ThreadpoolController
 
 from jitl.core.precision import precise_jit
-from jitl.runtime.threads import useful_threads
+from jitl.runtime.policy import Policy
 
 # Before 0.10, jax needs to be told to use the CPU's widest vectors, and has an older code generator. That one
 # compiles in two thirds of the time, but some of its loops are several times slower.
 _IS_OLD, _WIDE = jax.__version_info__ < (0, 10), {"xla_cpu_prefer_vector_width": 512}
 #: `precise_jit` for whole programs, which no other jitted function calls. `bulk_jit` suits those of many rows.
-program_jit = partial(precise_jit, compiler_options=_WIDE | {"xla_cpu_use_fusion_emitters": False} if _IS_OLD else None)
-bulk_jit = partial(precise_jit, compiler_options=_WIDE if _IS_OLD else None)
+program_jit: Any = partial(
+    precise_jit, compiler_options=_WIDE | {"xla_cpu_use_fusion_emitters": False} if _IS_OLD else None
+)
+bulk_jit: Any = partial(precise_jit, compiler_options=_WIDE if _IS_OLD else None)
 # For an accelerator whose allocator does not say.
 _ASSUMED_MEMORY = 16 * 2**30
 
@@ -33,8 +36,20 @@ def default_device() -> jax.Device:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def has_float64(device: jax.Device) -> bool:
+    return device.platform in ("cpu", "gpu")
+
+
 def widest_dtype() -> np.dtype:
-    return np.dtype(np.float64 if default_device().platform in ("cpu", "gpu") else np.float32)
+    return np.dtype(np.float64 if has_float64(default_device()) else np.float32)
+
+
+def is_cpu(device: jax.Device) -> bool:
+    return bool(device.platform == "cpu")
+
+
+def policy_for(devices: Sequence[jax.Device]) -> Policy:
+    return Policy(is_cpu(devices[0]), len(devices), len({device.process_index for device in devices}) == 1)
 
 
 def _memory_of(device: jax.Device) -> int:
@@ -79,12 +94,8 @@ class Hardware:
         return self.memory // dtype.itemsize - needed
 
     @property
-    def is_cpu(self) -> bool:
-        return bool(self.devices[0].platform == "cpu")
-
-    @property
-    def threads(self) -> int:
-        return useful_threads(self.devices)
+    def policy(self) -> Policy:
+        return policy_for(self.devices)
 
 
 _lock = threading.Lock()

@@ -1,5 +1,6 @@
-"""Pads arrays to a few sizes, so that compiled programs are reused."""
+"""Pads and packs arrays to a few sizes, so that compiled programs are reused."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,16 @@ def pack(groups: np.ndarray, width: int) -> np.ndarray:
     return packed.reshape(-1, width)
 
 
-def unpack(packed: np.ndarray, values: np.ndarray) -> np.ndarray:
+def unpack(packed: np.ndarray, values: Leaf) -> Leaf:
     """Put values that are laid out like `packed` back in the items' order."""
-    real = packed >= 0
-    return values[real][np.argsort(packed[real])]
+    places = np.argsort(packed.ravel(), kind="stable")[np.count_nonzero(packed < 0) :]
+    return values[np.unravel_index(places, packed.shape)]
+
+
+def merged(parts: Sequence[tuple[np.ndarray, Leaf]]) -> Leaf:
+    """One array in the items' order, from (items, values) pairs that hold each item once."""
+    items, values = zip(*parts, strict=True)
+    return unpack(np.concatenate(items), values[0].__array_namespace__().concatenate(values))
 
 
 def listed(masks: np.ndarray) -> np.ndarray:

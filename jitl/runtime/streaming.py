@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jitl.core import nystrom_features
+from jitl.core import nystrom_features, nystrom_whitening
 from jitl.core.kernels import distances_to_domains, gaussian
 from jitl.core.nystrom import lower_moments, symmetric
 from jitl.runtime.batching import Batcher, map_live
-from jitl.runtime.hardware import Hardware
+from jitl.runtime.hardware import Hardware, program_jit
 from jitl.runtime.padding import Leaf, chunks_of
 
 # A few shapes alone, which bounds the compilations.
@@ -35,6 +35,10 @@ class GaussianBasis(NamedTuple):
     source: Leaf
     target: Leaf
     width: Leaf
+
+    @property
+    def centres(self) -> Array:
+        return jnp.vstack([self.source, self.target])
 
     def __call__(self, X: Array) -> Array:
         return gaussian(distances_to_domains(X, self.source, self.target), self.width)
@@ -72,41 +76,55 @@ def feature_moments(shared: tuple[Any, Array], blocks: tuple[Array, Array, Array
     return jax.vmap(symmetric)(summed(moments, blocks, live))[None]
 
 
+@program_jit("tame")
+def _whitening(basis: Any, present: Leaf, tame: bool) -> Array:
+    return nystrom_whitening(basis(basis.centres), present, tame)
+
+
 class Stream:
-    """Results are NumPy arrays. Sums are added up in float64, whatever the devices compute in."""
+    """Results are arrays of `xp`. On the host, sums are added up in float64, whatever the devices compute in."""
 
     def __init__(self, hardware: Hardware, dtype: np.dtype, at_once: int = 1) -> None:
         self.hardware, self.dtype, self.batcher = hardware, dtype, Batcher(hardware, dtype, at_once)
+        self.policy, self.xp = hardware.policy, hardware.policy.xp
         self._width = max(1, _BLOCKS_PER_ROUND // len(hardware.devices))
 
-    def expand(self, basis: Any, X: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """The values (L, n) of the functions with these coefficients (L, B)."""
-        width = _FEW_COLUMNS if len(coefficients) <= _FEW_COLUMNS else _MANY_COLUMNS
-        (items, groups), values = _blocks(X, np.zeros((len(X), 0))), np.empty((len(coefficients), len(X)), self.dtype)
-        for lanes in chunks_of(np.arange(len(coefficients)), width):
-            shared, start = (basis, np.resize(coefficients[lanes], (width, coefficients.shape[1])).T), 0
-            for _, blocks in self.batcher.rounds(
-                expansions, shared, items, groups, self._width, bulk=len(X) > LARGE_BLOCK
-            ):
-                rows = blocks.reshape(-1, width)[: len(X) - start, : len(lanes)]
-                values[lanes, start : start + len(rows)], start = rows.T, start + len(rows)
-        return values
+    def steps_at_once(self, count: int, numbers_per_step: int) -> int:
+        """How many steps of one program to vectorise, within an eighth of the memory."""
+        fitting = max(1, self.hardware.memory // (8 * self.dtype.itemsize * numbers_per_step))
+        return min(count, self.policy.width("steps", count, fitting))
 
-    def total(self, program: Callable[..., Any], shared: Any, *arrays: np.ndarray, **options: Hashable) -> Any:
+    def whitening(self, basis: Any, present: np.ndarray, tame: bool = False) -> Leaf:
+        """`nystrom_whitening` of a basis with `centres`."""
+        return self.batcher.kept(_whitening(basis, present.astype(self.dtype), tame))
+
+    def expand(self, basis: Any, X: np.ndarray, coefficients: Leaf) -> Leaf:
+        """The values (L, n) of the functions with these coefficients (L, B)."""
+        width, xp = _FEW_COLUMNS if len(coefficients) <= _FEW_COLUMNS else _MANY_COLUMNS, self.xp
+        (items, groups), values = _blocks(X, np.zeros((len(X), 0))), []
+        for lanes in chunks_of(np.arange(len(coefficients)), width):
+            shared = basis, coefficients[np.resize(lanes, width)].T
+            rounds = self.batcher.rounds(expansions, shared, items, groups, self._width, bulk=len(X) > LARGE_BLOCK)
+            # A view would keep the padded lanes in memory.
+            parts = [blocks.reshape(-1, width)[:, : len(lanes)].T.copy() for _, blocks in rounds]
+            values.append(xp.hstack(parts)[:, : len(X)])
+        return values[0] if len(values) == 1 else xp.vstack(values)
+
+    def total(self, program: Callable[..., Any], shared: Any, *arrays: Leaf, **options: Hashable) -> Any:
         """The sum of a program's results on blocks of rows. The last array weighs the rows, and is 0 at padding."""
         total, (items, groups) = None, _blocks(*arrays)
         for _, parts in self.batcher.rounds(
             program, shared, items, groups, self._width, bulk=len(arrays[0]) > LARGE_BLOCK, **options
         ):
-            part = jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=np.float64), parts)
-            total = part if total is None else jax.tree.map(np.add, total, part)
+            part = jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=float), parts)
+            total = part if total is None else jax.tree.map(self.xp.add, total, part)
         return total
 
-    def sums(self, basis: Any, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def sums(self, basis: Any, X: np.ndarray, weights: Leaf) -> Leaf:
         """Each basis function's sum (L, B) under each of the weights (L, n)."""
         return self.total(basis_sums, basis, X, weights.T)
 
-    def moments(self, basis: Any, whitening: Any, X: np.ndarray, Y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def moments(self, basis: Any, whitening: Any, X: np.ndarray, Y: np.ndarray, weights: Leaf) -> Leaf:
         """Σ w c cᵀ (L, B + k, B + k) for each of the weights (L, n), where c is a row's features and its Y (n, k)."""
         return self.total(feature_moments, (basis, whitening), X, Y, weights.T)
 

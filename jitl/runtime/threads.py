@@ -1,24 +1,16 @@
 """Runs several programs at once. Much of a program, and all of its compilation, uses one core."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
 from itertools import islice
 from typing import Any
 
 import jax
-import joblib
 
-# Each holds its own working matrices.
-_MOST_THREADS = 4
-_cores = cache(joblib.cpu_count)
-
-
-def useful_threads(devices: Sequence[jax.Device]) -> int:
-    """An accelerator, or several devices, are busy enough with one program each."""
-    return min(_MOST_THREADS, _cores()) if len(devices) == 1 and devices[0].platform == "cpu" else 1
+_busy = threading.local()
 
 
 @contextmanager
@@ -52,9 +44,23 @@ def overlapped(function: Callable[[Any], Any], inputs: Iterable[Any], at_once: i
 
 
 def together(at_once: int, first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
-    """The results of some independent jobs. The `first` runs on the caller's thread, where Ctrl-C can stop it."""
-    if at_once == 1:
-        return [job() for job in (first, *others)]
+    """The results of some independent calls. The `first` runs on the caller's thread, where Ctrl-C can stop it.
+
+    A call that has calls of its own makes them in sequence, so that no more than `at_once` hold memory.
+    """
+    if at_once == 1 or getattr(_busy, "calling", False):
+        return [call() for call in (first, *others)]
+
+    def alone(call: Callable[[], Any]) -> Any:
+        _busy.calling = True
+        try:
+            return call()
+        finally:
+            _busy.calling = False
+
     with _workers(at_once - 1) as submit:
-        running = [submit(job) for job in others]
-        return [first(), *(future.result() for future in running)]
+        running = [submit(alone, call) for call in others]
+        results = {-1: alone(first)}
+        # The caller then takes over those that no worker has begun.
+        results |= {index: alone(others[index]) for index, future in enumerate(running) if future.cancel()}
+        return [results[index] if index in results else running[index].result() for index in range(-1, len(others))]

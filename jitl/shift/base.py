@@ -17,13 +17,13 @@ from jitl.estimators.checks import check_choice, checked_count, checked_dtype
 from jitl.estimators.predictor import merge_by_width
 from jitl.runtime.blocks import in_blocks
 from jitl.runtime.hardware import bulk_jit
-from jitl.shift.evaluator import ShiftEvaluator, ShiftStudy
+from jitl.runtime.jobs import finished
+from jitl.shift.evaluator import ShiftStudy
 from jitl.shift.overlap import check_overlap
-from jitl.shift.procedure import ShiftModel, fit_settings, tune
 from jitl.shift.programs import Method
 from jitl.tuning.estimator import LOW_RANK, Plan, TunedEstimator
 from jitl.tuning.grids import with_defaults
-from jitl.tuning.scores import Scores
+from jitl.tuning.tuner import Model
 
 
 @bulk_jit()
@@ -43,15 +43,15 @@ class Expansion(NamedTuple):
     coefficients: np.ndarray
 
     @classmethod
-    def of(cls, model: ShiftModel, width: str, plan: Plan) -> "Expansion":
-        merged = merge_by_width(model.settings[width], model.shares, model.coefficients[width])
+    def of(cls, model: Model, width: str, plan: Plan) -> "Expansion":
+        merged = merge_by_width(model.settings[width], model.shares, model.fitted[width])
         centres, widths, coefficients = (
             array.astype(plan.study.dtype) for array in (plan.study.X_target[plan.study.padded_centres], *merged)
         )
         return cls(plan.scaling, centres, widths, coefficients)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        return in_blocks(_evaluate, X, tuple(self[1:]), self.scaling.features)
+        return finished(in_blocks(_evaluate, X, tuple(self[1:]), self.scaling.features))
 
 
 def checked_solver(solver: str) -> str:
@@ -121,9 +121,3 @@ class ShiftEstimator(TunedEstimator):
             **({LOW_RANK: True} if streams else {}),
         }
         return Plan(study, scaling, data, splits, arrays, options)
-
-    def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
-        return tune(evaluator, average)
-
-    def _fit_best(self, evaluator: ShiftEvaluator, scores: Scores) -> ShiftModel:
-        return fit_settings(evaluator, scores.best(), np.ones(1), scores)

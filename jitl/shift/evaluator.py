@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from jitl.core import Status
-from jitl.data.centres import sample_size
+from jitl.data.centres import MOST_STREAMED_MEMBERS, sample_size
 from jitl.data.domain import Split, sampled_rows, shares_of
 from jitl.data.folds import restricted
 from jitl.runtime.batching import rows_of
 from jitl.runtime.hardware import Hardware
+from jitl.runtime.jobs import Job, finished, side_by_side
 from jitl.runtime.padding import padded_rows, padded_size
 from jitl.runtime.streaming import LARGE_BLOCK, Stream
 from jitl.shift.all_rows import AllRows
 from jitl.shift.programs import Coefficients, Method, Outcome, Sample, Samples, evaluate_settings
+from jitl.tuning.evaluator import Evaluator, HeldOut
 from jitl.tuning.scores import Scores
 from jitl.tuning.settings import Settings, as_params, columns_of, distinct, product, rounded
 
@@ -103,7 +106,9 @@ def _sample(X: np.ndarray, splits: Sequence[Split]) -> Sample:
     return Sample(padded_rows(X), shares_of(train), shares_of(test))
 
 
-class ShiftEvaluator:
+class ShiftEvaluator(Evaluator):
+    """The vote reads `Method.row_errors`."""
+
     def __init__(self, study: ShiftStudy, hardware: Hardware) -> None:
         self.study, self.hardware, self.grid = study, hardware, study.grid
         if size := study.final_size:
@@ -130,8 +135,14 @@ class ShiftEvaluator:
             f"{rows:,} rows of {columns:,} numbers",
             "use fewer rows or centres",
         )
-        self._width = 8 if hardware.is_cpu else max(1, min(64, spare // (working * folds)))
-        self.chunk_size = max(1, min(256 * len(hardware.devices), spare // (8 * rows)))
+        wanted, fitting = hardware.policy.chunk_size(256), max(1, spare // (8 * rows))
+        self.chunk_size, self.chunks_at_once = min(wanted, fitting), hardware.policy.chunks_at_once(fitting // wanted)
+        self._fitting, self.most_members = (
+            max(1, spare // (working * folds)),
+            MOST_STREAMED_MEMBERS if self.study.streams else None,
+        )
+        # Scoring fits each setting on all rows too, which `search` keeps for `fit`.
+        self._coefficients: dict[tuple, Coefficients] | None = None
         self._stream, order = Stream(hardware, study.dtype, max(1, spare // (8 * working))), study.source_order()
         target = _sample(study.X_target, study.splits)
         self._samples = self._stream.batcher.put(
@@ -144,24 +155,56 @@ class ShiftEvaluator:
             )
         )
 
-    def expand(self) -> Settings:
-        return product(self.grid)
+    def cross_validate(self, settings: Settings) -> Job[HeldOut]:
+        scores, outcome = yield from self._evaluate(settings, scoring=True)
+        if self._coefficients is not None:
+            for index, setting in enumerate(settings.tolist()):
+                self._coefficients[setting] = {name: values[index] for name, values in outcome.coefficients.items()}
+        return HeldOut(scores, outcome.row_errors)
 
-    def evaluate(self, settings: Settings, scoring: bool = True) -> tuple[Scores, Outcome]:
+    def search(self, average: bool) -> HeldOut:
+        """A method that cannot stream is tuned on a sample of many rows, and holds all for the final members alone."""
+        study = self.study
+        if not study.method.streams and max(len(study.X_source), len(study.X_target)) > sample_size(study.n_centres):
+            return replace(study, streams=True).sample.evaluator(self.hardware).search(average)
+        self._coefficients = {}
+        return super().search(average)
+
+    def votes(self, held_out: HeldOut) -> np.ndarray:
+        settings, usable = held_out.scores.settings, held_out.scores.ranking()
+        for name in self.study.method.settled_first:
+            usable = usable[settings[name][usable] == settings[name][usable[0]]]
+        # The widest kernel under the largest penalty.
+        flattest = np.lexsort(list(columns_of(settings[usable]).values())[::-1])[-1]
+        return np.bincount(usable, self.study.method.shares(held_out.by_row[usable], flattest), len(settings))
+
+    def fit(self, settings: Settings) -> tuple[Coefficients, np.ndarray]:
+        """For each width, the coefficients (settings, B + D + 1, C)."""
+        if self._coefficients:
+            known = [self._coefficients[setting] for setting in settings.tolist()]
+            return self._on_all_rows(settings, jax.tree.map(lambda *each: np.stack(each), *known))
+        scores, outcome = finished(self._evaluate(settings, scoring=False))
+        if scores.status.any():
+            return outcome.coefficients, scores.status
+        return self._on_all_rows(settings, outcome.coefficients)
+
+    def _evaluate(self, settings: Settings, scoring: bool) -> Job[tuple[Scores, Outcome]]:
         """Fit each setting on all rows and, if `scoring`, in each fold."""
         method, items = self.study.method, rows_of(columns_of(product(self.study.constants, settings)))
         _, groups = distinct(settings, method.widths)
-        shared, options = (self._samples, np.array(scoring)), {"method": method, "vectorise": not self.hardware.is_cpu}
-        bulk = len(self._samples.source.X) + len(self._samples.target.X) > LARGE_BLOCK
-        outcome = self._stream.batcher.map(evaluate_settings, shared, items, groups, self._width, bulk=bulk, **options)
+        options = {"method": method, "vectorise": self.hardware.policy.vectorises}
+        width = self.hardware.policy.width("settings", np.bincount(groups).max(), self._fitting)
+        shared, bulk = (self._samples, np.array(scoring)), sum(len(rows.X) for rows in self._samples[:2]) > LARGE_BLOCK
+        outcome = yield self._stream.batcher.map(evaluate_settings, shared, items, groups, width, bulk=bulk, **options)
         results = [*outcome.coefficients.values(), *([outcome.errors] if scoring else [])]
-        finite = np.all([np.isfinite(values).reshape(len(settings), -1).all(axis=1) for values in results], axis=0)
+        finite = np.ones(len(settings), bool)
+        for values in results:
+            finite &= np.isfinite(values).reshape(len(settings), -1).all(axis=1)
         status = np.maximum(outcome.status, np.where(finite, Status.CONVERGED, Status.NOT_FINITE))
-        return Scores(
-            settings, np.where(status[:, None] == Status.CONVERGED, outcome.errors.astype(float), np.nan), status
-        ), outcome
+        errors = np.where(status[:, None] == Status.CONVERGED, outcome.errors.astype(float), np.nan)
+        return Scores(settings, errors, status), outcome
 
-    def refit(self, settings: Settings, coefficients: Coefficients) -> tuple[Coefficients, np.ndarray]:
+    def _on_all_rows(self, settings: Settings, coefficients: Coefficients) -> tuple[Coefficients, np.ndarray]:
         """From the coefficients of a study's sample to those of all its rows, and each setting's status."""
         study, status = self.study, np.zeros(len(settings), int)
         if not (study.streams and coefficients):
@@ -169,11 +212,9 @@ class ShiftEvaluator:
         rows = AllRows(self._stream, study.X_source, study.X_target, study.X_target[study.centres])
         starts, fitted = coefficients["sigma"], np.zeros(coefficients["sigma"].shape)
         real = np.r_[: len(study.centres), len(study.padded_centres) : starts.shape[1]]
-        for index, setting in enumerate(as_params(product(study.constants, settings))):
-            values, solved = study.method.refit(rows, setting, starts[index, real, 0])
+        each = enumerate(as_params(product(study.constants, settings)))
+        jobs = (study.method.refit(rows, setting, starts[index, real, 0]) for index, setting in each)
+        for index, (values, solved) in enumerate(finished(side_by_side(jobs))):
             status[index] = solved if np.isfinite(values).all() else Status.NOT_FINITE
             fitted[index, real[: len(values)], 0] = values
         return {"sigma": fitted}, status
-
-    def score(self, settings: Settings) -> Scores:
-        return self.evaluate(settings)[0]

@@ -13,18 +13,19 @@ from jitl.data.parsing import Needs, parse
 from jitl.data.record import Data
 from jitl.estimators.checks import check_choice, checked_number
 from jitl.runtime.hardware import Hardware
+from jitl.runtime.jobs import fetch, finished
 from jitl.runtime.padding import padded_rows
 from jitl.runtime.streaming import Stream
 from jitl.shift.all_rows import AllRows
 from jitl.shift.base import ShiftEstimator, checked_solver, checked_weights
 from jitl.shift.evaluator import ShiftEvaluator
 from jitl.shift.methods import KMMMethod
-from jitl.shift.procedure import ShiftModel, tune
 from jitl.shift.programs import Method
 from jitl.shift.streamed_newton import streamed_kmm
 from jitl.tuning.estimator import Hyperparameter, Plan
 from jitl.tuning.scores import no_usable_setting
 from jitl.tuning.settings import columns_of, table
+from jitl.tuning.tuner import Model, tune
 
 _FEWEST_FINAL_CENTRES = 512
 
@@ -139,21 +140,21 @@ class KMM(ShiftEstimator):
     def _final_centres(self, n_source: int) -> int:
         return n_source if n_source <= MOST_EXACT_ROWS else min(n_source, max(self.n_centers, _FEWEST_FINAL_CENTRES))
 
-    def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
+    def _search(self, evaluator: ShiftEvaluator, average: bool) -> Model:
         model = tune(evaluator, average)
-        if not average:
+        if not model.averaged:
             return model
         # Only one problem is solved, so the near-best settings are averaged themselves, in logs.
         middle = {name: np.prod(values**model.shares) for name, values in columns_of(model.settings).items()}
         return model._replace(settings=table(middle), shares=np.ones(1))
 
-    def _adopt(self, model: ShiftModel, plan: Plan) -> Self:
+    def _adopt(self, model: Model, plan: Plan) -> Self:
         # A label that was matched is no feature.
         encoding = plan.given.encoding
         encoding = encoding._replace(units=encoding.units[: len(encoding.units) - self.joint])
         return super()._adopt(model, plan._replace(given=replace(plan.given, encoding=encoding)))
 
-    def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
+    def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         study, (sigma, ridge) = plan.study, (float(model.settings[name][0]) for name in ("sigma", "ridge"))
         source, limits = study.X_source, self._limits(len(study.X_source))
         stream = Stream(Hardware.for_fit(study.streams), study.dtype)
@@ -162,14 +163,14 @@ class KMM(ShiftEstimator):
         if study.streams and len(source) > MOST_EXACT_ROWS:
             centres = sampled_centres(source, self._final_centres(len(source)), seed=study.seed)
             rows = AllRows(stream, source, study.X_target, centres)
-            weights, status = streamed_kmm(rows, sigma, ridge, *limits)
+            weights, status = finished(streamed_kmm(rows, sigma, ridge, *limits))
         else:
             points: Any = padded_rows(source).astype(study.dtype)
             K, means = (
                 gaussian_kernel(points, points, sigma),
                 AllRows(stream, study.X_target, source, points).source_means(sigma),
             )
-            weights, status = kmm(K, means, ridge, *limits, solver=self.solver, count=len(source))[:2]
+            weights, status = fetch(kmm(K, means, ridge, *limits, solver=self.solver, count=len(source))[:2])
         if status:
             raise no_usable_setting(np.asarray(status))
         weights = plan.given.at_given_rows(checked_weights(np.array(weights, np.float64)[: len(source)]))

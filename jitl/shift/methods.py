@@ -1,4 +1,4 @@
-"""Each ratio estimator of the core, as the search sees it: a fit, and a held-out loss."""
+"""Each ratio estimator of the core, as the evaluator sees it: a fit, and a held-out loss."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,9 +15,10 @@ from jitl import core
 from jitl.core.linalg import combine_rows, second_moments
 from jitl.core.linear_models import LOSSES, row_scores
 from jitl.core.precision import epsilon
+from jitl.runtime.jobs import Job, fetching
 from jitl.shift.all_rows import AllRows
 from jitl.shift.programs import Bumps, Coefficients, Fold, FoldFit, Method, Outcome, Samples, Setting
-from jitl.shift.streamed_newton import jittered_whitening, streamed_logistic
+from jitl.shift.streamed_newton import streamed_logistic
 
 _LARGEST_LOG_LOSS = 5
 
@@ -36,7 +37,11 @@ def _with_credit_capped(samples: Samples, parts: Array, credit: Callable[[Array]
 
 def _whitening(samples: Samples, target_bumps: Array) -> Array:
     """W such that W @ bumps are Nyström features, whose inner products approximate the kernel."""
-    return jittered_whitening(target_bumps[:, samples.centres] * (samples.centres >= 0))
+    real = samples.centres >= 0
+    # Padding keeps a unit diagonal, so that the map can be inverted.
+    return core.nystrom_whitening(target_bumps[:, samples.centres], real.astype(target_bumps.dtype), True) + jnp.diag(
+        ~real
+    )
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,9 @@ class KLIEPMethod(Method):
     solver: str
     target_matrices = 8
 
-    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> Job[tuple[Any, Any]]:
         (distances, shares), sigma = rows.target_distances, setting["sigma"]
-        return core.kliep(distances, rows.source_means(sigma), shares, sigma, self.solver)[:2]
+        return fetching(core.kliep(distances, rows.source_means(sigma), shares, sigma, self.solver)[:2])
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         S = samples.source.bumps(setting["sigma"])
@@ -81,9 +86,9 @@ class MomentsMethod(Method):
     function: Callable[..., core.Solution]
     solver: str | None
 
-    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> Job[tuple[Any, Any]]:
         H, _, h = rows.moments(setting["sigma"])
-        return self.function(H, h, setting["ridge"], **self.options())[:2]
+        return fetching(self.function(H, h, setting["ridge"], **self.options())[:2])
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         return Bumps.of(samples, *super().prepare(samples, setting))
@@ -102,9 +107,9 @@ class MomentsMethod(Method):
 class RuLSIFMethod(Method):
     """The setting carries `alpha`, which all share."""
 
-    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> Job[tuple[Any, Any]]:
         (source, target, h), alpha = rows.moments(setting["sigma"]), setting["alpha"]
-        return core.ulsif((1 - alpha) * source + alpha * target, h, setting["ridge"]), core.Status.CONVERGED
+        return fetching((core.ulsif((1 - alpha) * source + alpha * target, h, setting["ridge"]), core.Status.CONVERGED))
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         bumps = Bumps.of(samples, *super().prepare(samples, setting))
@@ -168,7 +173,7 @@ class KMMMethod(Method):
 class LogisticMethod(Method):
     """Kernel logistic regression with a Gaussian plus a linear kernel. Its scores are log ratios."""
 
-    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> Job[tuple[Any, Any]]:
         return streamed_logistic(rows, setting["sigma"], setting["ridge"], start)
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:

@@ -16,13 +16,12 @@ from jitl.estimators.checks import check_choice, checked_count
 from jitl.neural.network import Network, TrainedNetwork
 from jitl.runtime.hardware import computing_in
 from jitl.shift.base import Expansion, ShiftEstimator, checked_weights
-from jitl.shift.evaluator import ShiftEvaluator
 from jitl.shift.one_step_method import OneStepMethod
 from jitl.shift.one_step_networks import fit_networks
 from jitl.shift.overlap import check_overlap
-from jitl.shift.procedure import ShiftModel, tune_on_sample
 from jitl.shift.programs import Method
 from jitl.tuning.estimator import Hyperparameter, Plan
+from jitl.tuning.tuner import Model
 
 
 class _OneStep(ShiftEstimator):
@@ -91,10 +90,7 @@ class _OneStep(ShiftEstimator):
     def _constants(self) -> dict[str, float]:
         return {"rounds": checked_count("rounds", self.rounds, 1)}
 
-    def _search(self, evaluator: ShiftEvaluator, average: bool) -> ShiftModel:
-        return tune_on_sample(evaluator, average)
-
-    def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
+    def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         X_source, _ = plan.data["source data"]
         weights = checked_weights(Expansion.of(model, "eta", plan)(X_source)[:, 0])
         return {"_scores": Expansion.of(model, "sigma", plan), "weights_": weights / weights.mean(), "_score_unit": 1.0}
@@ -241,5 +237,5 @@ class OneStepClassifier(Classifier, _OneStep):
         targets = np.eye(count)[data.source.y.astype(int), int(self.loss == "hinge" and count == 2) :]
         return data.scaling(self.standardize), targets
 
-    def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
+    def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         return {**super()._attributes(model, plan), "classes_": plan.given.classes}

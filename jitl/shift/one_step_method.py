@@ -1,4 +1,4 @@
-"""The one-step method, as the search sees it."""
+"""The one-step method, as the evaluator sees it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +23,7 @@ class OneStepMethod(Method):
     intercept: bool
     widths = ("sigma", "eta")
     random_share = 1.0
+    streams = False
     settled_first = ("eta", "ratio_ridge")
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:

@@ -14,6 +14,7 @@ from jitl.core import squared_distances
 from jitl.core.kernels import gaussian
 from jitl.core.linalg import combine_rows, second_moments
 from jitl.runtime.batching import map_live, scan_live
+from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf
 from jitl.shift.all_rows import AllRows
 from jitl.tuning.scores import win_shares
@@ -96,13 +97,13 @@ class Fold(NamedTuple):
 class Outcome(NamedTuple):
     coefficients: Coefficients  # fitted on every row
     errors: Array  # (folds,)
-    row_errors: Array  # (source rows + target rows,): see `Method.row_errors`
+    row_errors: Leaf  # (source rows + target rows,): see `Method.row_errors`
     status: Array
 
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """A subclass is all that a new method needs from the search. Its fields are static options."""
+    """A subclass is all that a new method needs from the tuner. Its fields are static options."""
 
     #: The hyperparameters that are kernel widths. A batch shares them, and `prepare`'s work.
     widths: ClassVar[tuple[str, ...]] = ("sigma",)
@@ -110,6 +111,8 @@ class Method(ABC):
     random_share: ClassVar[float] = 1 / 3
     #: Hyperparameters that the score alone decides, before the vote on the others.
     settled_first: ClassVar[tuple[str, ...]] = ()
+    #: Whether the final fit can take its rows in blocks.
+    streams: ClassVar[bool] = True
     #: How many matrices of target rows by centres `refit` holds.
     target_matrices: ClassVar[int] = 0
 
@@ -117,7 +120,7 @@ class Method(ABC):
         """The fields that, beside the estimator's name, tell one sweep from another."""
         return {name: value for name, value in vars(self).items() if value is not None and not callable(value)}
 
-    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> tuple[Any, Any]:
+    def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> Job[tuple[Any, Any]]:
         """The leading coefficients of the fit to all rows, and its status, for methods that stream.
 
         `start` is the fit to a sample.

@@ -14,9 +14,9 @@ from jitl.data.record import Data
 from jitl.estimators.checks import checked_number
 from jitl.shift import methods
 from jitl.shift.base import Expansion, ShiftEstimator, checked_solver, checked_weights
-from jitl.shift.procedure import ShiftModel
 from jitl.shift.programs import Method
 from jitl.tuning.estimator import Hyperparameter, Plan
+from jitl.tuning.tuner import Model
 
 # Multiples of the distance between rows. The widest is all but flat, for samples that do not differ.
 _SIGMAS = np.array([0.12, 0.18, 0.24, 0.31, 0.4, 0.52, 0.68, 0.9, 1.4, 3, 12])
@@ -89,7 +89,7 @@ class RatioEstimator(ShiftEstimator):
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
         return {"sigma": distance * _SIGMAS, "ridge": _RIDGES}
 
-    def _attributes(self, model: ShiftModel, plan: Plan) -> dict[str, Any]:
+    def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         ratio, centres = Expansion.of(model, "sigma", plan), plan.study.centres
         (X_source, _), (X_target,) = plan.data.values()
         weights, mass = checked_weights(self._link(ratio(X_source)[:, 0])), 1.0
@@ -103,7 +103,7 @@ class RatioEstimator(ShiftEstimator):
             "_score_unit": 1.0,
             "weights_": weights / mass,
             "centers_": X_target[centres],
-            "alpha_": model.coefficients["sigma"][0, : len(centres), 0].astype(np.float64),
+            "alpha_": model.fitted["sigma"][0, : len(centres), 0].astype(np.float64),
         }
 
 

@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array
 from scipy.linalg import block_diag, solve_triangular
 
-from jitl.core import Status, nystrom_whitening
-from jitl.core.linalg import combine_rows, inverse_factor
+from jitl.core import Status
+from jitl.core.linalg import combine_rows
 from jitl.core.linear_models import LOSSES
 from jitl.core.matching import kmm_dual_loss
 from jitl.core.nystrom import lower_moments, symmetric
-from jitl.core.precision import epsilon
-from jitl.runtime.hardware import program_jit
+from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf
 from jitl.runtime.streaming import GaussianBasis, Stream, summed
 from jitl.shift.all_rows import AllRows
@@ -62,16 +61,18 @@ def _summed_terms(
     return stream.total(newton_terms, (features, at, np.array(float(constant))), X, np.ones((len(X), 1)), loss=loss)
 
 
-def _minimise(terms: Callable[[np.ndarray], Terms], start: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, Status]:
+def _minimise(
+    terms: Callable[[np.ndarray], Job[Terms]], start: np.ndarray, dtype: np.dtype
+) -> Job[tuple[np.ndarray, Status]]:
     """For a convex function of about unit size."""
-    point, (value, slope, hessian), length, eps = start, terms(start), 1.0, np.finfo(dtype).eps
+    point, (value, slope, hessian), length, eps = start, (yield from terms(start)), 1.0, np.finfo(dtype).eps
     for _ in range(_MOST_PASSES):
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return point, Status.NOT_FINITE
         step = -np.linalg.solve(hessian + eps * np.eye(len(point)), slope)
         if -slope @ step <= 16 * eps * (1 + abs(value)):
             return point + step, Status.CONVERGED
-        trial = terms(point + length * step)
+        trial = yield from terms(point + length * step)
         if trial[0] <= value + 1e-4 * length * (slope @ step):
             point, (value, slope, hessian), length = point + length * step, trial, min(1.0, 4 * length)
         else:
@@ -79,72 +80,67 @@ def _minimise(terms: Callable[[np.ndarray], Terms], start: np.ndarray, dtype: np
     return point, Status.NOT_CONVERGED
 
 
-def jittered_whitening(K: Array) -> Array:
-    """Like `nystrom_whitening`, with a jitter that keeps the features of a very wide kernel tame."""
-    return inverse_factor(K, epsilon(K) ** 0.5)
-
-
-@program_jit("exact")
-def _whitening(bumps: GaussianBasis, exact: bool) -> Array:
-    K = bumps(bumps.source)
-    return nystrom_whitening(K, jnp.ones_like(K[0])) if exact else jittered_whitening(K)
-
-
 def _log_loss(score: Array, label: Array) -> Array:
     return LOSSES["logistic"](score[None], label[None])
 
 
-def streamed_logistic(rows: AllRows, sigma: float, ridge: float, start: np.ndarray) -> tuple[np.ndarray, Status]:
+def streamed_logistic(rows: AllRows, sigma: float, ridge: float, start: np.ndarray) -> Job[tuple[np.ndarray, Status]]:
     """The coefficients of `LogisticMethod`'s log ratio, from a guess at them."""
     bumps, (n, m), dtype = rows.basis(sigma), map(len, (rows.X_source, rows.X_target)), rows.stream.dtype
-    features = Features(bumps, np.array(_whitening(bumps, False)), np.eye(rows.X_source.shape[1]))
+    features = Features(
+        bumps,
+        (yield rows.stream.whitening(bumps, np.ones(len(rows.centres)), tame=True)),
+        np.eye(rows.X_source.shape[1]),
+    )
     basis = block_diag(features.whitening.T, np.eye(rows.X_source.shape[1] + 1))
     last = np.arange(len(basis)) == len(basis) - 1
     penalty, prior_odds = 2 * np.where(last, np.finfo(dtype).eps, ridge / (n + m)), last * np.log(m / n)
 
-    def terms(at: np.ndarray) -> Terms:
-        source, target = (
+    def terms(at: np.ndarray) -> Job[Terms]:
+        source, target = yield [
             _summed_terms(rows.stream, features, X, _log_loss, label, at)
             for label, X in enumerate((rows.X_source, rows.X_target))
-        )
+        ]
         value, slope, hessian = ((a + b) / (n + m) for a, b in zip(source, target, strict=True))
         return value + penalty @ at**2 / 2, slope + penalty * at, hessian + np.diag(penalty)
 
-    solution, status = _minimise(terms, solve_triangular(basis, start + prior_odds), dtype)
+    solution, status = yield from _minimise(terms, solve_triangular(basis, start + prior_odds), dtype)
     return basis @ solution - prior_odds, status
 
 
-def streamed_kmm(rows: AllRows, sigma: float, ridge: float, bound: float, slack: float) -> tuple[np.ndarray, Status]:
+def streamed_kmm(
+    rows: AllRows, sigma: float, ridge: float, bound: float, slack: float
+) -> Job[tuple[np.ndarray, Status]]:
     """`core.kmm` for the Nyström approximation of the kernel, whose dual has one unknown a centre.
 
     The weights are clip(1 + β · φ + shift, 0, bound), where the shift is 0 unless their mean needs one.
     """
     stream, bumps, (X, X_target) = rows.stream, rows.basis(sigma), (rows.X_source, rows.X_target)
-    features = Features(bumps, np.array(_whitening(bumps, True)), np.zeros((X.shape[1], 0)))
-    wanted = stream.sums(features, X_target, np.full((1, len(X_target)), 1 / len(X_target)))[0]
+    features = Features(bumps, stream.whitening(bumps, np.ones(len(rows.centres))), np.zeros((X.shape[1], 0)))
+    wanted = np.array((yield stream.sums(features, X_target, np.full((1, len(X_target)), 1 / len(X_target))))[0], float)
     least = max(ridge / len(X), np.finfo(stream.dtype).eps ** 0.5)
     # Under a small ridge the dual is all but piecewise linear, so it is approached from larger ones.
     ridges = np.geomspace(
         max(least, 1e-3), least, 1 + int(np.log(max(least, 1e-3) / least) // np.log(3)) + (least < 1e-3)
     )
 
-    def solved(solution: np.ndarray, free: int) -> tuple[np.ndarray, np.ndarray, Status]:
-        def terms(penalty: np.ndarray, at: np.ndarray) -> Terms:
+    def solved(solution: np.ndarray, free: int) -> Job[tuple[np.ndarray, np.ndarray, Status]]:
+        def terms(penalty: np.ndarray, at: np.ndarray) -> Job[Terms]:
             at = np.pad(at, (0, len(wanted) - free))
             value, slope, hessian = (
-                part / len(X) for part in _summed_terms(stream, features, X, kmm_dual_loss, bound, at)
+                part / len(X) for part in (yield _summed_terms(stream, features, X, kmm_dual_loss, bound, at))
             )
             slope, hessian = slope + penalty * at - wanted, hessian + np.diag(penalty)
             return value + (penalty * at / 2 - wanted) @ at, slope[:free], hessian[:free, :free]
 
         for each in ridges:
             penalty = np.r_[np.full(len(wanted) - 1, each), 0]
-            solution, status = _minimise(partial(terms, penalty), solution[:free], stream.dtype)
+            solution, status = yield from _minimise(partial(terms, penalty), solution[:free], stream.dtype)
         solution = np.pad(solution, (0, len(wanted) - free))
-        return solution, (1 + stream.expand(features, X, solution[None])[0]).clip(0, bound), status
+        return solution, (1 + (yield stream.expand(features, X, solution[None]))[0]).clip(0, bound), status
 
-    solution, weights, status = solved(np.zeros(len(wanted)), len(wanted) - 1)
+    solution, weights, status = yield from solved(np.zeros(len(wanted)), len(wanted) - 1)
     if abs(weights.mean() - 1) > slack:
         wanted[-1] = np.clip(weights.mean(), 1 - slack, 1 + slack)
-        _, weights, status = solved(solution, len(wanted))
+        _, weights, status = yield from solved(solution, len(wanted))
     return weights, status

@@ -19,7 +19,7 @@ from jitl.data.folds import restricted
 from jitl.estimators.losses import RowLoss, loss_function, row_losses
 from jitl.estimators.outside import fit_weighted
 from jitl.runtime.hardware import Hardware, computing_in, widest_dtype
-from jitl.runtime.padding import chunks_of
+from jitl.runtime.jobs import finished
 from jitl.tuning.settings import as_params
 from jitl.weighting.ridge import WeightedKernelRidge
 
@@ -56,7 +56,7 @@ class Validation(NamedTuple):
         return Scored([{}], np.array([errors]))
 
     def _cross_validate_ridge(self, model: WeightedKernelRidge, weights: np.ndarray) -> Scored:
-        """Our ridge's whole grid goes through the search layer at once."""
+        """Our ridge's whole grid goes through the tuner at once."""
         plan = clone(model).set_params(cv=self.splits)._plan(self.X, self.y, sample_weight=weights)
         task, kept, unit = plan.study.task, np.arange(len(self.y)), plan.scaling.label_unit
         if task.n_centres and len(kept) > (room := sample_size(task.n_centres) - _PROBE_ROWS):
@@ -78,8 +78,7 @@ class Validation(NamedTuple):
                 Hardware.for_fit(plan.study.streams)
             )
             settings, folds = evaluator.expand(), evaluator.space.folds
-            chunks = chunks_of(settings, evaluator.chunk_size)
-            residuals = np.concatenate([evaluator.cross_validate(chunk).residuals for chunk in chunks]) * unit
+            residuals = finished(evaluator.held_out(settings)).by_row * unit
         loss, errors, at_probes = loss_function(self.loss, model), np.empty(residuals.shape[:2]), []
         for fold, (left_out, scored) in enumerate(zip(folds.left_out, folds.test_shares > 0, strict=True)):
             held_out = scored & (left_out < n)

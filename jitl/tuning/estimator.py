@@ -17,9 +17,8 @@ from jitl.estimators.checks import check_choice
 from jitl.runtime.hardware import Hardware, computing_in
 from jitl.tuning.grids import checked_values
 from jitl.tuning.results import count_failures, cv_results
-from jitl.tuning.scores import Scores
 from jitl.tuning.settings import as_params
-from jitl.tuning.tuner import score_grid
+from jitl.tuning.tuner import Model, score_grid, tune
 
 # The entry of `Plan.options` that a low-rank study adds.
 LOW_RANK = "low-rank path"
@@ -47,7 +46,7 @@ class Plan(NamedTuple):
 
 
 class TunedEstimator(WeightingEstimator, ABC):
-    """A family of methods fills in four steps, and gets `fit`'s skeleton and `jitl.sweep`."""
+    """A family of methods fills in two steps, and gets `fit`'s skeleton and `jitl.sweep`."""
 
     __metadata_request__fit: ClassVar = {"groups": True}
     _hyperparameters: ClassVar[tuple[str, ...]]
@@ -67,16 +66,11 @@ class TunedEstimator(WeightingEstimator, ABC):
     def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
         """Check the data and the parameters, and state the search that they ask for."""
 
-    @abstractmethod
-    def _search(self, evaluator: Any, average: bool) -> Any:
-        """Tune and fit. The model has `settings`, best first, their `shares`, and `scores` if there was a choice."""
+    def _search(self, evaluator: Any, average: bool) -> Model:
+        return tune(evaluator, average)
 
     @abstractmethod
-    def _fit_best(self, evaluator: Any, scores: Scores) -> Any:
-        """The model of the best of these settings."""
-
-    @abstractmethod
-    def _attributes(self, model: Any, plan: Plan) -> dict[str, Any]:
+    def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         """The family's own fitted attributes, among them `_score_unit`."""
 
     @cached_property
@@ -103,7 +97,7 @@ class TunedEstimator(WeightingEstimator, ABC):
                 self._search(evaluator, our_choice if self.average == "auto" else bool(self.average)), plan
             )
 
-    def _adopt(self, model: Any, plan: Plan) -> Self:
+    def _adopt(self, model: Model, plan: Plan) -> Self:
         attributes, params = self._attributes(model, plan), as_params(model.settings)
         members = [(float(share), setting) for share, setting in zip(model.shares, params, strict=True) if share]
         # The study holds a copy of the data, which only scores that are still to come need.

@@ -20,7 +20,7 @@ from jitl.runtime.hardware import Hardware, computing_in
 from jitl.runtime.processes import on_first_process, same_on_all_processes
 from jitl.tuning.estimator import LOW_RANK, Plan, TunedEstimator
 from jitl.tuning.settings import as_params
-from jitl.tuning.tuner import score_grid
+from jitl.tuning.tuner import fit_best, score_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ def sweep(
         evaluator = plan.study.evaluator(hardware)
         scores = score_grid(evaluator, saved, progress)
         local = replace(hardware, devices=Hardware.for_fit(plan.study.streams).devices)
-        model = estimator._fit_best(evaluator if local == hardware else plan.study.evaluator(local), scores)
+        model = fit_best(evaluator if local == hardware else plan.study.evaluator(local), scores)
         best_params = as_params(model.settings)[0]
         best = template.set_params(**best_params)._adopt(model, plan)
     return SweepResult(best.cv_results_, best_params, best, best.n_failed_)

@@ -2,22 +2,30 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitl.core import Status
-from jitl.data.centres import sample_size
+from jitl.data.centres import MOST_STREAMED_MEMBERS, sample_size
 from jitl.runtime.hardware import Hardware
-from jitl.tuning.scores import Scores
-from jitl.tuning.settings import Settings, distinct, product
+from jitl.runtime.jobs import Job, fetch, fetching, finished, side_by_side
+from jitl.runtime.padding import Leaf, merged
+from jitl.tuning.evaluator import Evaluator, HeldOut
+from jitl.tuning.scores import Scores, win_shares
+from jitl.tuning.settings import Settings, columns_of, distinct, product, table
 from jitl.weighting.exact_ridge import ExactRidge
 from jitl.weighting.low_rank_ridge import LowRankRidge
 from jitl.weighting.methods import Weighting, Weights
 from jitl.weighting.ridge_solver import Ridge
 from jitl.weighting.sampling import sample_and_whole, thinned
+from jitl.weighting.screening import SHORTLISTED, Implausibility, shortlist
 from jitl.weighting.task import Task
 from jitl.weighting.workspace import Workspace, spare_numbers
+
+# Spreading the votes more than the bootstrap does lowered the worst errors.
+_CONCENTRATION = 1 / 3
+_MOST_MEMBERS = 16
 
 
 @dataclass(frozen=True)
@@ -49,13 +57,8 @@ class Study:
         """0 is the exact path."""
         return replace(self, task=replace(self.task, n_centres=count or None))
 
-    def evaluator(self, hardware: Hardware) -> "Evaluator":
-        return Evaluator(self, hardware)
-
-
-class HeldOut(NamedTuple):
-    scores: Scores
-    residuals: np.ndarray  # (settings, folds, E), at `Folds.left_out`
+    def evaluator(self, hardware: Hardware) -> "RidgeEvaluator":
+        return RidgeEvaluator(self, hardware)
 
 
 def score_residuals(
@@ -72,22 +75,25 @@ def score_residuals(
 
 
 class Fitted(NamedTuple):
-    """Models of a task. Every array is padded, and has a leading axis of settings."""
+    """Models of a task. Every array is padded."""
 
     task: Task
-    duals: np.ndarray  # at the source's centres, then the target's
+    duals: np.ndarray  # (settings, centres): at the source's, then the target's
     centre: float
-    weights: np.ndarray  # (N,)
-    alpha: np.ndarray | None  # at the source's centres
-    status: np.ndarray
+    weights: np.ndarray  # (N,): the first setting's
+    alpha: np.ndarray | None  # its coefficients, at the source's centres
+    weight_setting: Settings | None = None  # where the weights were chosen in a step of their own
 
 
 def _ridge_on(task: Task, hardware: Hardware) -> Ridge:
     return (ExactRidge if task.centres is None else LowRankRidge)(Workspace(task, hardware))
 
 
-class Evaluator:
-    """Scores come from `space`, which holds a sample of a large task. Final fits use every row."""
+class RidgeEvaluator(Evaluator):
+    """Scores come from `space`, which holds a sample of a large task. Final fits use every row.
+
+    The vote reads the residuals (settings, folds, E) at `Folds.left_out`.
+    """
 
     def __init__(self, study: Study, hardware: Hardware) -> None:
         spare_numbers(study.task, hardware)
@@ -99,10 +105,12 @@ class Evaluator:
         self.shared_first = tuple(
             dict.fromkeys([*(self.weighting.parameters if self.weighting else ()), "sigma", "ridge"])
         )
+        self.most_members = MOST_STREAMED_MEMBERS if self.is_sampled and self.weighting else _MOST_MEMBERS
         # Enough settings to fill the batches, and not so many that a crash loses much.
-        per_device = int(np.clip(10**10 // (self.n_scores * self.space.n_rows**2), 256, 2048))
-        wanted = per_device * len(hardware.devices) * (1 if hardware.is_cpu else 16)
-        self.chunk_size = min(wanted, self.space.capacity(2 * self.n_scores * self.space.n_rows))
+        wanted = hardware.policy.chunk_size(int(np.clip(10**10 // (self.n_scores * self.space.n_rows**2), 256, 2048)))
+        fitting = self.space.capacity(2 * self.n_scores * self.space.n_rows)
+        self.chunk_size, self.chunks_at_once = min(wanted, fitting), hardware.policy.chunks_at_once(fitting // wanted)
+        self._implausibility: Implausibility
 
     def expand(self, base: Settings | None = None) -> Settings:
         """Every combination of the hyperparameters that `base` leaves open, for each of its rows."""
@@ -114,29 +122,61 @@ class Evaluator:
                 settings[name] *= self.weighting.unit(settings)
         return settings
 
-    def score(self, settings: Settings) -> Scores:
-        return self.cross_validate(settings).scores
-
-    def cross_validate(self, settings: Settings, source_weights: np.ndarray | None = None) -> HeldOut:
+    def cross_validate(self, settings: Settings, source_weights: Leaf = None) -> Job[HeldOut]:
         """Score with the weights refitted in each fold, or else held at `source_weights` (N,)."""
-        space = self.space
-        residuals = np.empty((len(settings), *space.folds.left_out.shape))
-        status = np.zeros(len(settings), int)
+        space, status = self.space, np.zeros(len(settings), int)
         borrows = (settings["source_strength"] > 0) & (space.n_source > 0)
-        if not borrows.all():
-            residuals[~borrows] = self._target_only(settings[~borrows])
+        jobs: dict[Any, Job] = {False: fetching(self._target_only(settings[~borrows]))} if not borrows.all() else {}
         if borrows.any() and self.weighting and source_weights is None:
             keys, key = distinct(settings[borrows], self.weighting.parameters)
             fitted = self.weighting.fit(keys, space.folds.train_weights > 0)
-            residuals[borrows] = self.ridge.separate_folds(settings[borrows], fitted.weights, key)
-            status[borrows] = fitted.status.max(axis=1)[key]
+            jobs[True] = self.ridge.separate_folds(settings[borrows], fitted.weights, key)
+            jobs["status"] = fetching(fitted.status)
         elif borrows.any():
             weights = space.source_weights if source_weights is None else source_weights
-            residuals[borrows] = self.ridge.shared_folds(settings[borrows], weights)
+            jobs[True] = fetching(self.ridge.shared_folds(settings[borrows], weights))
+        found = dict(zip(jobs, (yield from side_by_side(jobs.values())), strict=True))
+        if "status" in found:
+            status[borrows] = found.pop("status").max(axis=1)[key]
+        residuals = merged([(np.flatnonzero(borrows == side), values) for side, values in found.items()])
         return score_residuals(space, settings, residuals, status)
 
-    def fit(self, settings: Settings, weights: Weights | None = None) -> Fitted:
-        """Fit each setting on all rows, under the given `weights` of one setting and fold if there are any."""
+    def search(self, average: bool) -> HeldOut:
+        """Weights are costly, so they are fitted only at a shortlist of kernels. The target alone tries all."""
+        kernels = product({name: self.grid[name] for name in ("sigma", "ridge")})
+        strengths = np.unique(self.grid["source_strength"])
+        if not self.weighting or len(kernels) <= SHORTLISTED or not strengths.any():
+            return self._beside_implausibility(kernels, average, self.held_out(self.expand()))
+        # Under equal weights, which all folds and strengths share.
+        tried = product({"source_strength": np.r_[strengths[strengths > 0][::-2], strengths[strengths == 0]]}, kernels)
+        equal = self._beside_implausibility(kernels, True, self.cross_validate(tried, self.space.source_weights))
+        alone = tried["source_strength"] == 0
+        errors = equal.scores.mean_errors()[~alone].reshape(len(kernels), -1).min(axis=1)
+        settings = self.expand(shortlist(kernels, errors * self._implausibility(kernels)))
+        borrowing = finished(self.held_out(settings[settings["source_strength"] > 0]))
+        if not alone.any():
+            return borrowing
+        # Weights do not matter at strength 0. Keeping the best ones makes `weights_` informative even then.
+        best = borrowing.scores.settings[[borrowing.scores.mean_errors().argmin()]]
+        named = table({**columns_of(best), **columns_of(tried[alone])})
+        return HeldOut.joined([borrowing, score_residuals(self.space, named, equal.by_row[alone])])
+
+    def _beside_implausibility(self, kernels: Settings, needed: bool, job: Job[HeldOut]) -> HeldOut:
+        found = finished(side_by_side([job, *([Implausibility.of(self.space, kernels)] if needed else [])]))
+        if needed:
+            self._implausibility = found[1]
+        return found[0]
+
+    def votes(self, held_out: HeldOut) -> np.ndarray:
+        """By `win_shares`, on errors weighed by their `Implausibility`."""
+        usable, folds = held_out.scores.ranking(), self.space.folds
+        scored = folds.test_shares > 0
+        losses = held_out.by_row[usable][:, scored] ** 2 * folds.test_shares[scored]
+        losses *= self._implausibility(held_out.scores.settings[usable])[:, None]
+        return np.bincount(usable, win_shares(losses, folds.left_out[scored], _CONCENTRATION), len(held_out.by_row))
+
+    def fit(self, settings: Settings, weights: Weights | None = None) -> tuple[Fitted, np.ndarray]:
+        """Under the given `weights` of one setting and fold, if there are any."""
         space, keys, key = self._whole.space, settings[:1], np.zeros(len(settings), int)
         if weights is None and self.weighting:
             keys, key = distinct(settings, self.weighting.parameters)
@@ -148,13 +188,10 @@ class Evaluator:
         source_weights = space.source_weights[None] if weights is None else weights.weights[:, 0]
         centre = space.task.whole().folds().centre[0]
         duals = self._whole.fit(settings, source_weights, key, centre)
-        status = np.where(np.isfinite(duals).all(axis=1), Status.CONVERGED, Status.NOT_FINITE)
-        if weights is None:
-            return Fitted(
-                space.task, duals, centre, np.broadcast_to(source_weights, (len(key), space.n_source)), None, status
-            )
-        status = np.maximum(status, weights.status[key, 0])
-        return Fitted(space.task, duals, centre, source_weights[key], weights.alpha[key, 0], status)
+        alpha, status = (None, 0) if weights is None else (weights.alpha[key[0], 0], weights.status[key, 0])
+        duals, first, alpha, status = fetch((duals, source_weights[key[0]], alpha, status))
+        status = np.maximum(status, np.where(np.isfinite(duals).all(axis=1), Status.CONVERGED, Status.NOT_FINITE))
+        return Fitted(space.task, duals, centre, first, alpha), status
 
     @cached_property
     def _target_ridge(self) -> Ridge:
@@ -162,7 +199,7 @@ class Evaluator:
         task = self.space.task.without_source()
         return _ridge_on(task, self.space.hardware) if self.space.n_source and not task.n_centres else self.ridge
 
-    def _target_only(self, settings: Settings) -> np.ndarray:
+    def _target_only(self, settings: Settings) -> Leaf:
         models, model = distinct(settings, ["sigma", "ridge"])
         space = self._target_ridge.space
         alone = product({"source_strength": 0 if space.n_source else 1}, models)

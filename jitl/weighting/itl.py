@@ -11,17 +11,17 @@ from jitl.core import SOLVERS
 from jitl.estimators.checks import check_choice
 from jitl.tuning.estimator import Hyperparameter
 from jitl.tuning.settings import Settings
+from jitl.tuning.tuner import Model, has_choices
 from jitl.weighting import paper
-from jitl.weighting.evaluator import Evaluator, Study
+from jitl.weighting.evaluator import RidgeEvaluator, Study
 from jitl.weighting.grids import complete_grid
 from jitl.weighting.methods import DITLWeighting, KLITLWeighting, Weighting
 from jitl.weighting.regressor import KernelRegressor
-from jitl.weighting.selection import Model
 from jitl.weighting.task import Task
 
 
 class _LearntWeights(KernelRegressor):
-    _choose_as_published: ClassVar[Callable[[Evaluator, Weighting], Settings]]
+    _choose_as_published: ClassVar[Callable[[RidgeEvaluator, Weighting], Settings]]
 
     eta: Hyperparameter
     procedure: str
@@ -67,9 +67,9 @@ class _LearntWeights(KernelRegressor):
             task, complete_grid(given, task, as_published), self._weighting, self.solver, as_published, relative
         )
 
-    def _tune(self, evaluator: Evaluator, average: bool) -> Model:
-        if self.procedure != "paper" or evaluator.weighting is None:
-            return super()._tune(evaluator, average)
+    def _search(self, evaluator: RidgeEvaluator, average: bool) -> Model:
+        if self.procedure != "paper" or evaluator.weighting is None or not has_choices(evaluator):
+            return super()._search(evaluator, average)
         chosen = type(self)._choose_as_published(evaluator, evaluator.weighting)
         return paper.fit_under_fixed_weights(evaluator, evaluator.weighting, chosen)
 

@@ -6,13 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jitl.core import gaussian_kernel, nystrom_whitening
-from jitl.core.elimination import eliminate, panel_count
+from jitl.core import gaussian_kernel
+from jitl.core.elimination import eliminate
 from jitl.core.precision import epsilon
 from jitl.core.ridge import row_noise
 from jitl.runtime.batching import rows_of
 from jitl.runtime.hardware import program_jit
-from jitl.runtime.padding import chunks_of, pack, padded_rows, padded_size, unpack
+from jitl.runtime.jobs import Job
+from jitl.runtime.padding import Leaf, chunks_of, merged, pack, padded_rows, unpack
+from jitl.runtime.policy import MANY
 from jitl.runtime.streaming import GaussianBasis
 from jitl.tuning.settings import Settings, columns_of, distinct, product, table
 from jitl.weighting import low_rank_programs as programs
@@ -25,11 +27,6 @@ _LANES, _SYSTEMS = 5, 16
 
 # Up to this many target rows, eliminating the source once beats solving each fold.
 _MOST_CONDITIONED_ROWS = 512
-
-
-@program_jit()
-def _whitening(basis: GaussianBasis, present: Array) -> Array:
-    return nystrom_whitening(basis(jnp.vstack([basis.source, basis.target])), present)
 
 
 @program_jit()
@@ -57,15 +54,15 @@ class _Features:
     def __init__(self, space: Workspace, sigma: float, source_only: bool = False) -> None:
         source, target = (rows.padded().weights > 0 for rows in space.task.bumps())
         self.space, self.basis = space, _basis(space, sigma)
-        present = jnp.asarray(np.r_[source, target & (not source_only)], space.task.dtype)
-        self.whitening, fitting = np.asarray(_whitening(self.basis, present)), space.capacity(len(present) ** 2)
-        self.lanes, on_cpu = min(_LANES, fitting), space.hardware.is_cpu
+        present = np.r_[source, target & (not source_only)]
+        self.whitening, fitting = space.stream.whitening(self.basis, present), space.capacity(len(present) ** 2)
+        self.lanes = min(_LANES, fitting)
         self.options = {
-            "panels": panel_count(len(present)) if on_cpu else 1,
-            "vectorise": not on_cpu and fitting >= _SYSTEMS,
+            "panels": space.policy.panels(len(present), MANY),
+            "vectorise": space.policy.vectorises and fitting >= _SYSTEMS,
         }
 
-    def passes(self, domain: int, weights: np.ndarray, lanes: np.ndarray) -> Iterator[dict[int, np.ndarray]]:
+    def passes(self, domain: int, weights: Leaf, lanes: np.ndarray) -> Iterator[dict[int, Leaf]]:
         """The sums over the source (0) or the target (1), for a few rows of `weights` at a time. Lane -1 is empty."""
         X, y, _ = self.space.task.target if domain else self.space.task.source
         if (lanes < 0).any():
@@ -76,7 +73,7 @@ class _Features:
             sums *= self.space.task.multiplicity[domain]
             yield dict(zip(chunk.tolist(), sums, strict=True))
 
-    def solve(self, systems: Settings, source: dict[int, np.ndarray], target: dict[int, np.ndarray]) -> np.ndarray:
+    def solve(self, systems: Settings, source: dict[int, Leaf], target: dict[int, Leaf]) -> Leaf:
         packed = pack(distinct(systems, ["source", "target"])[1], _SYSTEMS)
 
         def items(which: np.ndarray) -> programs.Systems:
@@ -85,14 +82,14 @@ class _Features:
                 [source[int(lane)] for lane in chosen["source"][:, 0]],
                 [target[int(lane)] for lane in chosen["target"][:, 0]],
             ]
-            stacked = [parts[0][None] if len(parts) == 1 else np.stack(parts) for parts in sums]
+            stacked = [parts[0][None] if len(parts) == 1 else self.space.xp.stack(parts) for parts in sums]
             strengths = np.where(packed[which] >= 0, chosen["source_strength"], np.nan)
             return programs.Systems(stacked[0], stacked[1], strengths, chosen["ridge"], chosen["centre"])
 
         batcher, apart = self.space.stream.batcher, np.arange(len(packed))
         return unpack(packed, batcher.map(programs.low_rank_duals, self.whitening, items, apart, 1, **self.options))
 
-    def conditioned(self, settings: Settings, weights: np.ndarray) -> np.ndarray:
+    def conditioned(self, settings: Settings, weights: Leaf) -> Leaf:
         space, (items, packed) = self.space, Eliminations.of(settings)
         shared = (
             self.basis,
@@ -110,62 +107,61 @@ class _Features:
 
 
 class LowRankRidge(Ridge):
-    def fit(self, settings: Settings, weights: np.ndarray, keys: np.ndarray, centre: float) -> np.ndarray:
+    def fit(self, settings: Settings, weights: Leaf, keys: np.ndarray, centre: float) -> Leaf:
         systems = table({**columns_of(settings), "source": keys, "target": 0, "centre": centre})
         return self._duals(systems, weights, self.space.target_weights[None])
 
-    def fit_source(self, settings: Settings) -> np.ndarray:
+    def fit_source(self, settings: Settings) -> Leaf:
         systems = table({**columns_of(settings), "source_strength": 1, "source": 0, "target": -1, "centre": 0})
         space, centres = self.space, self.space.task.bumps()[0].padded()
         duals = self._duals(systems, space.source_weights[None], space.target_weights[None])[:, : space.n_bumps]
         X, y, present = (jnp.asarray(array, space.task.dtype) for array in centres)
-        return np.stack(
+        return space.xp.stack(
             [
                 _tamed(X, y, present, jnp.asarray(dual, X.dtype), float(sigma), float(ridge * space.bump_share))
                 for dual, sigma, ridge in zip(duals, systems["sigma"], systems["ridge"], strict=True)
             ]
         )
 
-    def shared_folds(self, settings: Settings, weights: np.ndarray) -> np.ndarray:
+    def shared_folds(self, settings: Settings, weights: Leaf) -> Leaf:
         space = self.space
         positive = (settings["ridge"] * settings["source_strength"]).all()
         if not (space.n_source and positive) or space.n_target > _MOST_CONDITIONED_ROWS:
             return self._residuals(settings, weights[None], np.zeros((len(settings), len(space.task.splits))))
-        residuals = np.empty((len(settings), *space.folds.left_out.shape))
-        for sigma in np.unique(settings["sigma"]):
-            here = settings["sigma"] == sigma
-            residuals[here] = _Features(space, sigma).conditioned(settings[here], weights)
-        return residuals
+        by_sigma = (np.flatnonzero(settings["sigma"] == sigma) for sigma in np.unique(settings["sigma"]))
+        return merged(
+            [(at, _Features(space, settings["sigma"][at[0]]).conditioned(settings[at], weights)) for at in by_sigma]
+        )
 
-    def separate_folds(self, settings: Settings, weights: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    def separate_folds(self, settings: Settings, weights: Leaf, keys: np.ndarray) -> Job[np.ndarray]:
         lanes = np.arange(weights.shape[0] * weights.shape[1]).reshape(weights.shape[:2])
-        return self._residuals(settings, weights.reshape(lanes.size, -1), lanes[keys])
+        return (yield self._residuals(settings, weights.reshape(lanes.size, -1), lanes[keys]))
 
-    def _residuals(self, settings: Settings, weights: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+    def _residuals(self, settings: Settings, weights: Leaf, lanes: np.ndarray) -> Leaf:
         space, folds = self.space, self.space.folds
         pairs = product({"target": np.arange(len(folds.centre))}, settings)
         fold, (X, y, _) = pairs["target"].astype(int), space.task.target
         systems = table({**columns_of(pairs), "source": lanes.ravel(), "centre": folds.centre[fold]})
-        duals, residuals = self._duals(systems, weights, folds.train_weights), np.empty(folds.left_out[fold].shape)
+        duals, residuals = self._duals(systems, weights, folds.train_weights), []
         _, groups = distinct(systems, ["sigma", "target"])
         for group in np.unique(groups):
             which = np.flatnonzero(groups == group)
             sigma, rows = systems["sigma"][which[0]], folds.left_out[fold[which[0]]]
             predictions = space.stream.expand(_basis(space, sigma), X[rows], duals[which])
-            residuals[which] = y[rows] - systems["centre"][which, None] - predictions
-        return residuals.reshape(len(settings), len(folds.centre), -1)
+            residuals.append((which, y[rows] - systems["centre"][which, None] - predictions))
+        return merged(residuals).reshape(len(settings), len(folds.centre), -1)
 
-    def _duals(self, systems: Settings, source_weights: np.ndarray, target_weights: np.ndarray) -> np.ndarray:
+    def _duals(self, systems: Settings, source_weights: Leaf, target_weights: Leaf) -> Leaf:
         """The fields `source` and `target` index the weights. A target of -1 leaves out its rows and its centres."""
         space, systems = self.space, systems.copy()
         systems["source"][(systems["source_strength"] == 0) | (space.n_source == 0)] = -1
         source_lane, target_lane = systems["source"].astype(int), systems["target"].astype(int)
-        duals = np.empty((len(systems), sum(padded_size(len(rows.y)) for rows in space.task.bumps())))
+        duals = []
         for sigma in np.unique(systems["sigma"]):
             features, here = _Features(space, sigma, source_only=target_lane.max() < 0), systems["sigma"] == sigma
             for target in features.passes(1, target_weights, target_lane[here]):
                 waiting = here & np.isin(target_lane, list(target))
                 for source in features.passes(0, source_weights, source_lane[waiting]):
                     ready = waiting & np.isin(source_lane, list(source))
-                    duals[ready] = features.solve(systems[ready], source, target)
-        return duals
+                    duals.append((np.flatnonzero(ready), features.solve(systems[ready], source, target)))
+        return merged(duals)

@@ -1,4 +1,4 @@
-"""The ways to weigh source rows, as the search sees them."""
+"""The ways to weigh source rows, as the evaluator sees them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +9,8 @@ import numpy as np
 from jitl.core.weighting import scale_to_mean_one
 from jitl.data.domain import shares_of
 from jitl.runtime.batching import rows_of
-from jitl.runtime.padding import pad
+from jitl.runtime.jobs import fetch
+from jitl.runtime.padding import Leaf, merged, pad
 from jitl.runtime.streaming import GaussianBasis
 from jitl.tuning.settings import Settings, distinct
 from jitl.weighting import weight_programs as programs
@@ -25,10 +26,10 @@ _SOURCE_MODELS_KEPT = 512
 class Weights(NamedTuple):
     """The weight functions of some settings, each field with leading (setting, fold) axes. See `Alphas`."""
 
-    alpha: np.ndarray
-    weights: np.ndarray  # (N,)
-    target_fit: np.ndarray
-    status: np.ndarray
+    alpha: Leaf
+    weights: Leaf  # (N,)
+    target_fit: Leaf
+    status: Leaf
 
 
 def _bumps(space: Workspace, eta: float, label_scale: float) -> tuple[GaussianBasis, np.ndarray]:
@@ -39,7 +40,7 @@ def _bumps(space: Workspace, eta: float, label_scale: float) -> tuple[GaussianBa
 
 
 class Weighting(ABC):
-    """Fits source weights to some of the target rows. A subclass is all that a new method needs from the search."""
+    """Fits source weights to some of the target rows. A subclass is all that a new method needs from the tuner."""
 
     #: The hyperparameters that the weights depend on, those whose work is most widely shared first.
     parameters: ClassVar[tuple[str, ...]]
@@ -60,20 +61,19 @@ class Weighting(ABC):
         # Padding to the task's fold count lets the final fit reuse the search's program.
         size = max(len(train), len(space.task.splits))
         masks = FoldMasks(np.resize(train, (size, space.n_target)), np.arange(size) < len(train))
-        # On CPU, vectorised folds all wait for the slowest, which makes them slower than a sequence.
-        at_once = min(size, space.width(4 * space.n_target * (space.n_bumps + space.n_target), 1, size))
+        at_once = min(size, space.width("steps", 4 * space.n_target * (space.n_bumps + space.n_target), size))
         alpha, *rest = (field[:, : len(train)] for field in self._solve(settings, masks, sources, at_once))
         return Weights(*self.at_rows(space, settings, alpha, sources), *rest)
 
-    def at_rows(
-        self, space: Workspace, settings: Settings, alpha: np.ndarray, sources: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def at_rows(self, space: Workspace, settings: Settings, alpha: Leaf, sources: np.ndarray) -> tuple[Leaf, Leaf]:
         """Alpha (settings, folds, B), rescaled, and its weights at the rows of any workspace with these centres."""
-        weights = np.zeros((*alpha.shape[:2], space.n_source), alpha.dtype)
-        widths, width = distinct(settings, ["eta", "label_scale"])
+        (widths, width), parts = distinct(settings, ["eta", "label_scale"]), []
         for index, (eta, label_scale) in enumerate(widths.tolist()):
-            values = space.stream.expand(*_bumps(space, eta, label_scale), np.concatenate(alpha[width == index]))
-            weights[width == index, :, : values.shape[1]] = values.reshape(-1, alpha.shape[1], values.shape[1])
+            own = np.flatnonzero(width == index)
+            values = space.stream.expand(*_bumps(space, eta, label_scale), alpha[own].reshape(-1, alpha.shape[2]))
+            values = space.xp.pad(values, ((0, 0), (0, space.n_source - values.shape[1])))
+            parts.append((own, values.reshape(len(own), alpha.shape[1], -1)))
+        weights = merged(parts)
         # A failed solve has its status already.
         with np.errstate(invalid="ignore", over="ignore"):
             weights *= sources
@@ -103,10 +103,10 @@ class DITLWeighting(Weighting):
             masks,
             self._items(settings),
             np.zeros(len(settings)),
-            space.width(size, 32, len(settings)),
+            space.width("problems", size, len(settings)),
             solver=self.solver,
             folds_at_once=folds_at_once,
-            vectorise=not space.hardware.is_cpu,
+            vectorise=space.policy.vectorises,
         )
         return solved._replace(alpha=solved.alpha / space.bump_share**0.5)
 
@@ -114,7 +114,7 @@ class DITLWeighting(Weighting):
         """Gamma's unit weighs as much as one target row does."""
         keys, key = distinct(settings, self.parameters)
         probes = np.linspace(0, len(self.space.task.bumps()[0].y) - 1, _PROBE_ROWS).astype(int)
-        units = self.space.map(programs.ditl_gamma_unit, probes, self._items(keys), np.zeros(len(keys)), 32)
+        units = fetch(self.space.map(programs.ditl_gamma_unit, probes, self._items(keys), np.zeros(len(keys)), 32))
         return np.where(units > np.finfo(units.dtype).tiny ** 0.25, units, 1)[key]
 
     def _items(self, settings: Settings) -> Callable[[np.ndarray], programs.DITLItems]:
@@ -133,7 +133,7 @@ class DITLWeighting(Weighting):
             duals = self.ridge.fit_source(missing) * self.space.bump_share**0.5
             known.update(zip(missing.tolist(), duals, strict=True))
         self._source_duals = dict(list(known.items())[-_SOURCE_MODELS_KEPT:])
-        return np.stack([known[key] for key in models.tolist()])
+        return self.space.xp.stack([known[key] for key in models.tolist()])
 
 
 class KLITLWeighting(Weighting):
@@ -147,14 +147,14 @@ class KLITLWeighting(Weighting):
         in_use = sources if centres is None else np.array([pad(mask[centres[0]], space.n_bumps) for mask in sources])
         eta, label_scale = settings["eta"], settings["label_scale"]
 
-        def means(index: int) -> np.ndarray:
+        def means(index: int) -> Leaf:
             sums = space.stream.sums(*_bumps(space, eta[index], label_scale[index]), shares)
-            return np.resize(in_use * sums, (len(masks.live), space.n_bumps))
+            return (in_use * sums)[np.arange(len(masks.live)) % len(sums)]
 
         return space.map(
             programs.klitl_alphas,
             masks,
-            lambda which: (eta[which], label_scale[which], np.array([means(index) for index in which])),
+            lambda which: (eta[which], label_scale[which], space.xp.stack([means(index) for index in which])),
             np.arange(len(settings)),
             1,
             solver=self.solver,

@@ -1,44 +1,46 @@
 """The procedures of Garcke & Vanck (2014), sections 6 and 7.1, step by step."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from sklearn.model_selection import KFold
 
+from jitl.runtime.jobs import fetch, finished
 from jitl.tuning.scores import Scores, no_usable_setting
 from jitl.tuning.settings import Settings, columns_of, product, table
-from jitl.weighting.evaluator import Evaluator, Study, score_residuals
+from jitl.tuning.tuner import Model, fit_best
+from jitl.weighting.evaluator import RidgeEvaluator, Study, score_residuals
 from jitl.weighting.methods import Weighting
-from jitl.weighting.selection import Model, fit_best
 
 _SOURCE_PARTS = 5
 
 
-def _kernels(evaluator: Evaluator) -> dict[str, np.ndarray]:
+def _kernels(evaluator: RidgeEvaluator) -> dict[str, np.ndarray]:
     return {name: evaluator.study.grid[name] for name in ("sigma", "ridge")}
 
 
-def _source_kernel(evaluator: Evaluator) -> Settings:
+def _source_kernel(evaluator: RidgeEvaluator) -> Settings:
     """DITL's step 1: kernel ridge, cross-validated on the source alone."""
     task, kernels = evaluator.study.task, product({**_kernels(evaluator), "source_strength": 1})
     if len(kernels) == 1 or len(task.source.y) == 1:
         return kernels[:1]
     splits = list(KFold(min(_SOURCE_PARTS, len(task.source.y))).split(task.source.y))
     source_task = replace(task, target=task.source, splits=splits, centred=False).without_source()
-    return Evaluator(Study(source_task, {}), evaluator.space.hardware).score(kernels).best()
+    return Study(source_task, {}).evaluator(evaluator.space.hardware).score(kernels).best()
 
 
-def choose_ditl_weights(evaluator: Evaluator, weighting: Weighting) -> Settings:
+def choose_ditl_weights(evaluator: RidgeEvaluator, weighting: Weighting) -> Settings:
     """Step 2: the setting whose weighted source model best fits the held-out target rows."""
     space, settings = evaluator.space, evaluator.expand(_source_kernel(evaluator))
     if len(settings) == 1:
         return settings
-    fitted = weighting.fit(settings, space.folds.train_weights > 0)
-    residuals = np.take_along_axis(space.task.target.padded().y - fitted.target_fit, space.folds.left_out[None], axis=2)
-    return score_residuals(space, settings, residuals, fitted.status.max(axis=1)).scores.best()
+    target_fit, status = fetch(weighting.fit(settings, space.folds.train_weights > 0)[2:])
+    residuals = np.take_along_axis(space.task.target.padded().y - target_fit, space.folds.left_out[None], axis=2)
+    return score_residuals(space, settings, residuals, status.max(axis=1)).scores.best()
 
 
-def choose_klitl_weights(evaluator: Evaluator, weighting: Weighting) -> Settings:
+def choose_klitl_weights(evaluator: RidgeEvaluator, weighting: Weighting) -> Settings:
     """The setting with the best mean objective over five disjoint parts of the source."""
     space, settings = evaluator.space, product({name: evaluator.study.grid[name] for name in weighting.parameters})
     if len(settings) == 1:
@@ -50,17 +52,18 @@ def choose_klitl_weights(evaluator: Evaluator, weighting: Weighting) -> Settings
         part[space.task.centres[0]] = np.arange(len(space.task.centres[0])) % parts
     sources = (part == np.arange(parts)[:, None]) & (space.source_weights > 0)
     labelled = space.target_weights > 0
-    fitted = weighting.fit(settings, np.tile(labelled, (parts, 1)), sources)
-    return Scores(settings, -fitted.target_fit[:, :, labelled].mean(axis=2), fitted.status.max(axis=1)).best()
+    target_fit, status = fetch(weighting.fit(settings, np.tile(labelled, (parts, 1)), sources)[2:])
+    return Scores(settings, -target_fit[:, :, labelled].mean(axis=2), status.max(axis=1)).best()
 
 
-def fit_under_fixed_weights(evaluator: Evaluator, weighting: Weighting, chosen: Settings) -> Model:
+def fit_under_fixed_weights(evaluator: RidgeEvaluator, weighting: Weighting, chosen: Settings) -> Model:
     """The last step: weights from all target rows stay fixed while the weighted ridge is cross-validated."""
     weights = weighting.fit(chosen, evaluator.space.target_weights[None] > 0)
-    if weights.status.any():
-        raise no_usable_setting(weights.status)
+    if (status := fetch(weights.status)).any():
+        raise no_usable_setting(status)
     ridges = product({**_kernels(evaluator), "source_strength": evaluator.study.grid["source_strength"]})
     settings = table({**columns_of(chosen), **columns_of(ridges)})
-    scores = evaluator.cross_validate(settings, weights.weights[0, 0]).scores
+    scores = finished(evaluator.cross_validate(settings, weights.weights[0, 0])).scores
     weight_setting = table({name: chosen[name] for name in weighting.parameters})
-    return fit_best(evaluator, scores, weights=weights)._replace(weight_setting=weight_setting)
+    model = fit_best(evaluator, scores, fit=partial(evaluator.fit, weights=weights))
+    return model._replace(fitted=model.fitted._replace(weight_setting=weight_setting))

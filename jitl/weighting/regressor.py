@@ -11,13 +11,11 @@ from jitl.estimators.base import Regressor
 from jitl.estimators.checks import checked_centres, checked_dtype
 from jitl.estimators.predictor import Predictor, merge_by_width
 from jitl.tuning.estimator import LOW_RANK, Plan, TunedEstimator
-from jitl.tuning.scores import Scores
 from jitl.tuning.settings import as_params
-from jitl.weighting.evaluator import Evaluator, Study
+from jitl.tuning.tuner import Model, tune
+from jitl.weighting.evaluator import RidgeEvaluator, Study
 from jitl.weighting.grids import complete_grid
 from jitl.weighting.methods import Weighting
-from jitl.weighting.procedure import tune
-from jitl.weighting.selection import Model, fit_best, fit_setting
 from jitl.weighting.task import Task
 
 
@@ -69,30 +67,22 @@ class KernelRegressor(Regressor, TunedEstimator):
     def _study_of(self, task: Task, given: dict[str, np.ndarray | None]) -> Study:
         return Study(task, complete_grid(given, task, paper=False, follows_weights=not self._as_checkpoint_1))
 
-    def _search(self, evaluator: Evaluator, average: bool) -> Model:
-        if all(len(values) == 1 for values in evaluator.grid.values()):
-            return fit_setting(evaluator, evaluator.expand())
-        return self._tune(evaluator, average)
-
-    def _tune(self, evaluator: Evaluator, average: bool) -> Model:
+    def _search(self, evaluator: RidgeEvaluator, average: bool) -> Model:
         # Left to itself, one domain is a plain tuned kernel ridge.
         return tune(evaluator, average and (self.average != "auto" or evaluator.space.n_source > 0))
 
-    def _fit_best(self, evaluator: Evaluator, scores: Scores) -> Model:
-        return fit_best(evaluator, scores)
-
     def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
-        task, duals, centre, weights, alpha, _ = model.fitted
+        task, duals, centre, weights, alpha, weight_setting = model.fitted
         rows = np.arange(len(task.source.y)) if task.centres is None else task.centres[0]
         return {
             "_predictor": task.predictor(
                 plan.scaling, *merge_by_width(model.settings["sigma"], model.shares, duals), centre
             ),
             "_score_unit": plan.scaling.label_unit,
-            "weights_": plan.given.at_given_rows(weights[0, : len(task.source.y)]),
+            "weights_": plan.given.at_given_rows(weights[: len(task.source.y)]),
             "n_copies_": plan.given.n_copies,
             "center_indices_": plan.given.source.positions[rows],
             "n_centers_": None if task.centres is None else sum(map(len, task.centres)),
-            **({} if alpha is None else {"alpha_": alpha[0, : len(rows)].astype(np.float64)}),
-            **({} if model.weight_setting is None else {"weight_params_": as_params(model.weight_setting)[0]}),
+            **({} if alpha is None else {"alpha_": alpha[: len(rows)].astype(np.float64)}),
+            **({} if weight_setting is None else {"weight_params_": as_params(weight_setting)[0]}),
         }

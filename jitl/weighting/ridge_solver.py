@@ -4,12 +4,16 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from jitl.runtime.jobs import Job
+from jitl.runtime.padding import Leaf
 from jitl.tuning.settings import Settings
 from jitl.weighting.workspace import Workspace
 
 
 class Ridge(ABC):
     """Settings need the fields sigma, ridge and source_strength. Results are NaN where a solve failed.
+
+    Weights and results are arrays of the workspace's `xp`.
 
     Coefficients belong to the workspace's padded centres, the source's first. Residuals are (settings, folds, E), at
     `Folds.left_out`, and on the exact path need positive strengths. Setting s uses the source weights
@@ -20,17 +24,17 @@ class Ridge(ABC):
         self.space = space
 
     @abstractmethod
-    def fit(self, settings: Settings, weights: np.ndarray, keys: np.ndarray, centre: float) -> np.ndarray:
+    def fit(self, settings: Settings, weights: Leaf, keys: np.ndarray, centre: float) -> Leaf:
         """Each setting's coefficients on all rows, with `centre` taken off the labels. `weights` is (keys, N)."""
 
     @abstractmethod
-    def fit_source(self, settings: Settings) -> np.ndarray:
+    def fit_source(self, settings: Settings) -> Leaf:
         """The coefficients at the source's centres, for each (sigma, ridge), on the source alone."""
 
     @abstractmethod
-    def shared_folds(self, settings: Settings, weights: np.ndarray) -> np.ndarray:
+    def shared_folds(self, settings: Settings, weights: Leaf) -> Leaf:
         """Residuals under source weights (N,) that no fold changes."""
 
     @abstractmethod
-    def separate_folds(self, settings: Settings, weights: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    def separate_folds(self, settings: Settings, weights: Leaf, keys: np.ndarray) -> Job[np.ndarray]:
         """Residuals under source weights (keys, folds, N)."""

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jitl.core import NonNegativeRidge, ditl_problem, klitl_problem, solve
-from jitl.core.precision import epsilon, safe_divide
+from jitl.core import NonNegativeRidge, ditl_problem, klitl_alpha, klitl_problem, solve
+from jitl.core.precision import epsilon
 from jitl.core.weighting import joint_distances
 from jitl.runtime.batching import map_live
 from jitl.runtime.padding import Leaf
@@ -92,8 +92,8 @@ def klitl_alphas(
     def fit(fold: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         means, mask = fold
         problem, row_logs = klitl_problem(joint, means, eta)
-        solved = solve(problem.on_rows(mask), solver)
-        return safe_divide(solved.solution, means), jnp.log(problem.L @ solved.solution) + row_logs, solved.status
+        alpha, status, *_ = klitl_alpha(problem.on_rows(mask), means, solver)
+        return alpha, jnp.log(problem.L @ (alpha * means)) + row_logs, status
 
     solved = _over_folds(fit, (bump_means, folds.target), folds.live, folds_at_once)
     return Alphas(*(field[None] for field in solved))

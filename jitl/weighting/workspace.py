@@ -11,13 +11,12 @@ from jitl.core.kernels import by_domain, distances_to_domains, gaussian
 from jitl.data.centres import sample_size
 from jitl.runtime.hardware import Hardware
 from jitl.runtime.padding import Leaf, pad, padded_size
+from jitl.runtime.policy import Work
 from jitl.runtime.streaming import Stream, low_rank_numbers
 from jitl.weighting.task import Task
 
 # The most matrices of the full size that a program holds at once: distances, kernel, factor and working copies.
 _MATRICES_HELD = 5
-# Beyond this many items, a batch gains nothing on an accelerator.
-_WIDEST_BATCH = 2048
 
 
 class Rows(NamedTuple):
@@ -52,7 +51,7 @@ class Workspace:
     """On the low-rank path, the task must have its centres."""
 
     def __init__(self, task: Task, hardware: Hardware) -> None:
-        self.task, self.hardware = task, hardware
+        self.task, self.hardware, self.policy, self.xp = task, hardware, hardware.policy, hardware.policy.xp
         self.n_source, self.n_target = padded_size(len(task.source.y)), padded_size(len(task.target.y))
         self.n_rows = self.n_source + self.n_target
         self.n_bumps, self._spare_numbers = padded_size(len(task.bumps()[0].y)), spare_numbers(task, hardware)
@@ -80,10 +79,9 @@ class Workspace:
         """How many items fit in a quarter of the memory that the matrices leave."""
         return max(1, self._spare_numbers // (4 * numbers_per_item))
 
-    def width(self, numbers_per_item: int, on_cpu: int, wanted: int | np.integer) -> int:
+    def width(self, work: Work, numbers_per_item: int, wanted: int | np.integer) -> int:
         """How many items to put in a batch: as many as is fastest, within the memory."""
-        best = on_cpu if self.hardware.is_cpu else min(_WIDEST_BATCH, 1 << (int(wanted) - 1).bit_length())
-        return min(best, self.capacity(numbers_per_item))
+        return self.policy.width(work, wanted, self.capacity(numbers_per_item))
 
     def map(
         self,

@@ -8,14 +8,14 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator
 
 import jitl
-from jitl.blend.beyond import Beyond
-from jitl.blend.corrections import Anchor, Correction, Uncertainty
 from jitl.blend.forest import Forest
-from jitl.blend.members import Corrected, Direct, Guess, Outside, Process
-from jitl.blend.process import Covariance, LearntBasis
+from jitl.blend.hand_over import HandOver
+from jitl.blend.members import CorrectedMember, JointMember, Process, SourceModel, UserModel
 from jitl.blend.report import TransferReport
 from jitl.blend.views import View, Warp
 from jitl.core import LearntKernel
+from jitl.core.correction import Correction, SourcePosterior, TargetRows
+from jitl.core.learnt_kernel import Covariance, LearntBasis
 from jitl.data.dates import Calendar
 from jitl.data.encoding import Encoding
 from jitl.data.far import Tail
@@ -50,14 +50,14 @@ _RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "process": (Process, {"coefficients": "dual", "offset": "centre"}),
     "warp": (Warp, {}),
     "view": (View, {"features": "feature_warp", "label": "label_warp"}),
-    "guess": (Guess, {"forest": "trees", "estimator": "outside"}),
-    "source posterior": (Uncertainty, {}),
-    "target rows": (Anchor, {}),
+    "guess": (SourceModel, {"forest": "trees", "estimator": "outside"}),
+    "source posterior": (SourcePosterior, {}),
+    "target rows": (TargetRows, {}),
     "correction": (Correction, {"target": "anchor"}),
-    "corrected member": (Corrected, {}),
-    "joint member": (Direct, {}),
-    "estimator member": (Outside, {"estimator": "model"}),
-    "hand-over": (Beyond, {}),
+    "corrected member": (CorrectedMember, {}),
+    "joint member": (JointMember, {}),
+    "estimator member": (UserModel, {"estimator": "model"}),
+    "hand-over": (HandOver, {}),
     "report": (TransferReport, {}),
 }
 # The estimators' private attributes, by field. Public ones are fields under their own names.

@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitl.blend.members import Candidate, Corrected
+from jitl.blend.members import Candidate, CorrectedMember
 from jitl.data.record import Rows
+from jitl.runtime.jobs import finished
 
 # In ranges of the target's labels: where the hand-over begins, and how long it takes.
 _MARGIN, _RAMP = 0.25, 0.5
-# Corrected sources with this much of the blend have shown that they can be believed.
-_TRUSTED_SHARE = 0.25
 _EXTREME_ROWS = 8
 
 
-class Beyond(NamedTuple):
+class HandOver(NamedTuple):
     """Hands a prediction over to one corrected source, as far as that takes it beyond the target's labels.
 
     Held-out target rows cannot judge a rare kind of row that they lack, and most members know nothing of it.
@@ -36,9 +35,11 @@ def _excess(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return (np.array([low - values, values - high]) / (high - low) - _MARGIN) / _RAMP
 
 
-def beyond(candidates: Sequence[Candidate], shares: np.ndarray, source: Rows, y: np.ndarray) -> Beyond | None:
+def hand_over(
+    candidates: Sequence[Candidate], shares: np.ndarray, source: Rows, y: np.ndarray, trusted_share: float
+) -> HandOver | None:
     """None unless the source's own extreme rows are predicted out there. `member` counts all candidates."""
-    corrected = {i: c.member for i, c in enumerate(candidates) if c.sources and isinstance(c.member, Corrected)}
+    corrected = {i: c.member for i, c in enumerate(candidates) if c.sources and isinstance(c.member, CorrectedMember)}
     # A log scale would stop growing at the target's largest label.
     plain = [index for index, member in corrected.items() if not member.guess.view.name]
     if not plain or not np.ptp(y):
@@ -47,6 +48,6 @@ def beyond(candidates: Sequence[Candidate], shares: np.ndarray, source: Rows, y:
     own = source.rows(np.isin(source.ids, list(candidates[leader].sources)))
     order = np.argsort(own.y)
     extremes = own.rows(np.r_[order[:_EXTREME_ROWS], order[-_EXTREME_ROWS:]])
-    reach = _excess(corrected[leader](extremes.X, extremes.table), y.min(), y.max()).max(axis=1).clip(0, 1)
-    reach *= min(1, shares[list(corrected)].sum() / _TRUSTED_SHARE)
-    return Beyond(leader, float(y.min()), float(y.max()), *reach.tolist()) if reach.max() > 1e-3 else None
+    reach = _excess(finished(corrected[leader](extremes.X, extremes.table)), y.min(), y.max()).max(axis=1).clip(0, 1)
+    reach *= min(1, shares[list(corrected)].sum() / trusted_share)
+    return HandOver(leader, float(y.min()), float(y.max()), *reach.tolist()) if reach.max() > 1e-3 else None

@@ -1,0 +1,63 @@
+"""The blend's statistical choices, in one place. `python -m benchmarks.ablation` measures what each one earns."""
+
+from typing import NamedTuple
+
+
+class Constants(NamedTuple):
+    # The prior share of each kind of member. 0 leaves the agreeing rows out.
+    target_only_share: float = 0.25
+    agreeing_share: float = 0.12
+    corrected_share: float = 0.63
+    # Held-out errors count for this much less than a likelihood would. Plain stacking overfits 50 labels.
+    temperature: float = 5
+    # In log-likelihood: how far a member's prior can fall where its source makes the target's labels less likely.
+    most_distrust: float = 20
+
+    # Whether skewed columns and labels give a second set of members, on a log scale.
+    log_view: bool = True
+    # A source's own errors choose between the views as strongly as a likelihood of this share of its rows would, of at
+    # most so many. Each view keeps at least `least_liking`.
+    view_evidence: float = 1 / 20
+    most_view_rows: int = 600
+    least_liking: float = 0.025
+
+    # A source's kernel is learnt by so many steps, each on at most so many rows. Stopping early regularises.
+    kernel_steps: int = 30
+    kernel_rows: int = 640
+    # How many extra trees join a source's process in one more member. 0 leaves it out.
+    trees: int = 60
+    most_tree_rows: int = 16384
+    # How many bumps on the standardised label, from -3 to 3, sketch its distribution at a row.
+    label_bands: int = 9
+
+    # A source of at least so many rows is unrelated if its features gain less than this in log-likelihood.
+    rows_to_tell: int = 50
+    related_gain: float = 4
+    # Smaller and further sources count only in the pool.
+    fewest_source_rows: int = 10
+    most_sources: int = 32
+
+    # How many priors the target's processes average over. Each costs a factorisation, and past `many_rows` few stay
+    # plausible, so half as many are drawn.
+    n_priors: int = 128
+    many_rows: int = 384
+    # A prior's ratio of signal to noise lies between these, evenly on a log scale.
+    signal_to_noise: tuple[float, float] = (0.03, 1000)
+    # Below 1, most of a prior's signal goes to a few of the kernels.
+    concentration: float = 0.4
+    # This share of the priors keep the source's offset, with this precision. The others leave it free.
+    offset_share: float = 0.25
+    offset_precision: float = 20
+    # One prior in so many starts from 0 rather than from the source's prediction, which suits a source in other units.
+    unscaled_period: int = 7
+    # How fast the noise's log variance grows with the standardised prediction, for the priors in turn.
+    noise_slopes: tuple[float, ...] = (0, 0.5, 0, 1, 0, -0.5, 0.5, 1)
+
+    # Beyond this many target rows, one kernel replaces the average. It is learnt on a third of them, up to so many.
+    most_averaged_rows: int = 1024
+    most_pilot_rows: int = 2048
+    # The agreement weights are refitted for every training set, so they learn from samples of these sizes.
+    agreeing_rows: tuple[int, int] = (896, 384)
+
+    # Beyond the target's labels, corrected sources with this much of the blend take over whole. Infinity: never.
+    trusted_share: float = 0.25
