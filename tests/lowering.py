@@ -1,16 +1,21 @@
 """`python -m tests.lowering` lowers every program that real fits run, as on a TPU, and prints their names."""
 
+import re
+from functools import wraps
+
 import jax
 
 
 def check_lowering(traced):
+    assert not [leaf for leaf in jax.tree.leaves(traced.out_info) if leaf.dtype == "float64"]
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         operations = [line for line in text.splitlines() if "stablehlo." in line]
         assert operations
-        # A Python number is a float64 scalar until it meets an array.
-        assert not [line for line in operations if "xf64>" in line or "callback" in line]
-        assert not [line for line in operations if "dot_general" in line and "HIGHEST" not in line]
+        # Where float64 is allowed, JAX's own functions use it for scalars and ranges, until those meet the data.
+        faults = [line for line in operations if re.search(r"\dx\d+xf64>|callback", line)]
+        faults += [line for line in operations if "dot_general" in line and "HIGHEST" not in line]
+        assert not faults, faults[0]
 
 
 def checking(jit, seen):
@@ -19,6 +24,7 @@ def checking(jit, seen):
     def decorate(function, **options):
         jitted = jit(function, **options)
 
+        @wraps(function)
         def call(*arguments, **keywords):
             leaves = jax.tree.leaves((arguments, keywords))
             key = (function, *(getattr(leaf, "ndim", leaf if isinstance(leaf, str) else 0) for leaf in leaves))

@@ -1,5 +1,8 @@
 """Every estimator under an accelerator's policy: run on whatever device is present, and lowered for the others."""
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 
 import jitl
+from jitl.data.dates import days_of, zone_of
 from jitl.data.parsing import Needs, parse
 from tests.reference import fit_pairs, rmse, shops, waves
 
@@ -291,13 +292,14 @@ def test_a_seldom_measured_column_is_learnt(rng):
     assert rmse(fit_pairs(source, target, jitl.WeightedKernelRidge(source_strength=1)), new) < 1
 
 
-def test_a_constant_that_went_through_float32_is_constant(rng):
-    A, B = (np.c_[rng.normal(size=(200, 2)), np.full(200, value)] for value in (float(np.float32(7.3)), 7.3))
-    assert jitl.shift_test(A, B) == pytest.approx(jitl.shift_test(A[:, :2], B[:, :2]))
+@pytest.mark.parametrize("constant", [7.3, 123456789.0])
+def test_a_constant_that_went_through_float32_is_constant(rng, constant):
+    A, B = (np.c_[rng.normal(size=(200, 2)), np.full(200, value)] for value in (float(np.float32(constant)), constant))
+    assert jitl.shift_test(A, B).pvalue == jitl.shift_test(A[:, :2], B[:, :2]).pvalue
     assert jitl.ClassifierRatio().fit(A, X_target=B).weights_.std() < 0.3
     # Small changes beside a large offset are real.
     assert jitl.shift_test(1e9 + A[:, :1], 1e9 + 1 + B[:, :1]).pvalue < 0.01
-    assert jitl.shift_test(1e9 + (A[:, :1] > 1), 1e9 + (B[:, :1] > -1)).pvalue < 0.01
+    assert jitl.shift_test(1e9 + A[:, :1].round(), 1e9 + 1 + B[:, :1].round()).pvalue < 0.01
 
 
 def test_the_record_holds_what_later_estimators_need(rng):
@@ -310,3 +312,20 @@ def test_the_record_holds_what_later_estimators_need(rng):
     assert_array_equal(data.target.known, [[False, True], [True, True]])
     assert_array_equal(data.unlabelled.X, X[3:4])
     assert (list(data.target.weights), list(data.target.groups)) == ([4, 5], ["e", "f"])
+
+
+def test_text_that_is_nearly_dates_or_amounts_is_named():
+    days, y = pd.date_range("2024", periods=30).repeat(2), np.arange(60)
+    with pytest.raises(ValueError, match="'when' holds mostly dates, but also 'unknown'"):
+        parse(pd.DataFrame({"when": ["unknown", *days[1:].astype(str)]}), y)
+    for form in ("%d %b %Y", "%d/%m/%Y", "%d:30", "%d%%"):
+        with pytest.warns(UserWarning, match="'when' is read as categories"):
+            parse(pd.DataFrame({"when": days.strftime(form)}), y)
+    assert parse(pd.DataFrame({"when": ["2024-03", "2024-11"] * 30}), y).encoding.kinds == ("date",)
+
+
+def test_every_date_is_read_on_one_clock():
+    nine = ["2024-06-01 09:00", "2024-06-01T09:00+09:00", "2024-06-01T00:00:00.000Z", "2024-06-01 00:00:00 UTC"]
+    assert_allclose(days_of(pd.Series([*nine, "2024-06-01"]), "Asia/Tokyo") % 1 * 24, [9, 9, 9, 9, 0], atol=1e-6)
+    assert_allclose(days_of(pd.Series(nine), None) % 1 * 24, [9, 9, 0, 0], atol=1e-6)
+    assert zone_of(pd.Series(pd.date_range("2024", periods=2, tz="dateutil/Asia/Tokyo"))) == "Asia/Tokyo"

@@ -153,3 +153,45 @@ def test_members_and_learners_get_the_users_table(rng):
     source, target, new = ((X, ByName().fit(X, None).predict(X)) for X in tables)
     assert rmse(fit_pairs(source, target, jitl.TransferRegressor(members=[ByName(), Ridge()])), new) < 0.05
     assert rmse(fit_pairs(source, target, jitl.TwoStageTrAdaBoost(ByName())), new) == 0
+
+
+def test_a_model_that_picks_columns_never_gets_encoded_ones(rng):
+    X, y = shops(rng, 60, list("ab"), [0, 3])
+    model = make_pipeline(make_column_transformer((StandardScaler(), [1])), Ridge())
+    with pytest.raises(ValueError, match="NaN"):
+        jitl.ImportanceWeighted(model).fit(X[["shop", "x"]].assign(x=X.x.mask(X.x > 1)), y)
+
+
+def test_a_bare_model_takes_no_code_for_a_quantity(rng):
+    X, y = shops(rng, 90, [10, 20, 30], [0, 6, 1])
+    X = X.astype({"shop": "category"})
+    assert rmse(jitl.ImportanceWeighted(Ridge(0.01)).fit(X, y), (X, y)) < 0.15
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, polars.from_pandas])
+def test_a_first_gap_reaches_the_users_model_as_the_median(rng, convert):
+    X, y = waves(rng, 75)
+    X, domain = pd.DataFrame(X, columns=list("abc")), np.repeat([0, -1], [60, 15])
+    for model in (
+        jitl.ImportanceWeighted(Ridge()),
+        jitl.TransferRegressor(members=[Ridge()]),
+        jitl.TwoStageTrAdaBoost(Ridge(), n_stages=2),
+    ):
+        model.fit(convert(X), y, sample_domain=domain)
+        with pytest.warns(UserWarning, match="column 'b' has gaps"):
+            found = model.predict(convert(X[5:8].assign(b=np.nan)))
+        assert_allclose(found, model.predict(convert(X[5:8].assign(b=X.b.median()))))
+
+
+def test_a_mask_survives_a_transformed_target(data):
+    X, y, domain = stacked(data)
+    whole, model = np.nan_to_num(10 * y + 50, nan=-1).astype(int), jitl.WeightedKernelRidge(sigma=2, ridge=0.1)
+    wrapped = TransformedTargetRegressor(model, transformer=StandardScaler()).fit(X, whole, sample_domain=domain)
+    expected = model.fit(X[:75], whole[:75], sample_domain=domain[:75]).predict(X, sample_domain=-2)
+    assert_allclose(wrapped.predict(X), expected)
+
+
+def test_a_transformer_that_works_in_place_is_refused_too(data):
+    pipeline = Pipeline([("scale", StandardScaler(copy=False)), ("model", jitl.KLITL(**FIXED))])
+    with pytest.raises(ValueError, match="Pipeline transforms X but not X_target"):
+        pipeline.fit(*data[:2], model__X_target=data.X_target, model__y_target=data.y_target)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
@@ -141,3 +142,42 @@ def test_rows_that_repeat_by_nature_are_no_copies_of_the_target(seed):
     assert source_copies((X, y), (X[:50], y[:50])).sum() == 50
     zeros = rng.normal(size=(650, 3)) * (rng.random((650, 1)) < 0.5)
     assert not source_copies((zeros[50:, :2], zeros[50:, 2:]), (zeros[:50, :2], zeros[:50, 2:])).any()
+
+
+def exported(values):
+    return np.vectorize(lambda value: float(f"{value:.6g}"))(values)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X, T: (X.assign(hospital=list("ABCD") * 50), T),
+        lambda X, T: (X, T.assign(ward=list("AB") * 15)),
+        lambda X, T: (
+            X.assign(id=[f"s{i}" for i in X.index], site="all"),
+            T.assign(id=[f"t{i}" for i in T.index], site="x"),
+        ),
+        lambda X, T: (X.assign(row=np.arange(200)[::-1]), T.assign(row=np.arange(30))),
+        lambda X, T: (X.round(3), T),
+        lambda X, T: (X, T.round(2)),
+        lambda X, T: (X.apply(exported), T),
+    ],
+    ids=["source's column", "target's column", "ids and site", "renumbered", "rounded", "target rounded", "six digits"],
+)
+def test_copies_are_found_through_bookkeeping_and_rounding(rng, change):
+    table = pd.DataFrame(rng.normal(size=(200, 6)), columns=list("abcdey"))
+    X, T = change(table, table[:30])
+    data = parse(X.drop(columns="y"), X.y, Needs(copes=True), X_target=T.drop(columns="y"), y_target=T.y)
+    assert_array_equal(data.source.positions, np.arange(30, 200))
+
+
+def test_a_target_repeated_in_the_source_is_no_point_mass(rng):
+    rows = rng.normal(size=(200, 3))[np.r_[:200, np.tile(np.arange(30), 10)]]
+    assert source_copies((rows[:, :2], rows[:, 2:]), (rows[:30, :2], rows[:30, 2:])).sum() == 330
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_rows_that_differ_in_one_measurement_are_no_copies(seed):
+    rng = np.random.default_rng(seed)
+    X, y = np.c_[rng.integers(12, size=(650, 4)), rng.normal(size=650)], rng.integers(5, size=(650, 1)) * 1.0
+    assert not source_copies((X[50:], y[50:]), (X[:50], y[:50])).any()

@@ -442,3 +442,18 @@ def test_a_damaged_file_gives_a_result_or_an_error_that_names_it(suffix, tmp_pat
             outcomes.add("result")
             assert len(pd.read_parquet(rewritten([sheet], tmp_path / "out.parquet"))) == len(sheet.cells)
     assert outcomes == {"error", "result"}
+
+
+def test_a_parquet_category_of_codes_stays_one(tmp_path):
+    pd.DataFrame({"shop": pd.Categorical([10, 30, 20, 10]), "y": 1.5}).to_parquet(tmp_path / "table.parquet")
+    found = training_features([read_sheet(str(tmp_path / "table.parquet"))], Choices(reserved=["y"]))
+    assert found.table["shop"].tolist() == ["10", "30", "20", "10"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_total_of_the_label_alone_is_known(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"shop": list("abc") * 4} | {name: rng.integers(1, 99, 12) for name in "xzy"})
+    with pytest.warns(UserWarning, match="totals"):
+        sheet = training_rows(sheet_of(table.to_csv(index=False) + f"Gesamt,,,{table.y.sum()}\n", tmp_path))
+    assert len(sheet.cells) == 12

@@ -123,6 +123,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
         """Predict the target's label for each row of X."""
         table = self._checked_table(X, sample_domain)
         rows, blocks = self._encoding(table), chunks_of(np.arange(len(table)), _ROWS_AT_ONCE)
+        table = self._encoding.without_new_gaps(table) if self.members else table
         return np.concatenate([self._blended(rows[block], table.rows(block)) for block in blocks])
 
     def _blended(self, X: np.ndarray, table: Table) -> np.ndarray:

@@ -91,7 +91,9 @@ def checked_weights(sample_weight: Any, owner: str, rows: int) -> np.ndarray:
 
 
 def domain_ids(sample_domain: Any, rows: int) -> np.ndarray:
-    ids = per_row("sample_domain", sample_domain, "X", rows)
+    ids = per_row(
+        "sample_domain", np.full(rows, sample_domain) if np.isscalar(sample_domain) else sample_domain, "X", rows
+    )
     if (ids != ids.round()).any():
         raise ValueError("sample_domain must hold integers: negative for the target, 0 or more for a source.")
     return ids.astype(int)

@@ -8,10 +8,14 @@ import pandas as pd
 
 from jitl.data.arguments import blaming, warn
 from jitl.data.dates import days_of, durations_of, zone_of
-from jitl.data.levels import family_of, spelled
-from jitl.data.table import Table, kind_of, known_values, parsed_numbers
+from jitl.data.levels import GAP, family_of, spelled
+from jitl.data.table import ISO_DATE, Table, kind_of, known_values, parsed_numbers
 
-_OTHER_DATE = r"\d\d?([-/.])\d\d?\1\d{2,4}\b"
+# Such as 01/02/2024, 14 Mar 2024, 09:30, 25% or $12.50.
+_UNPARSED = (
+    r"(?i)\d\d?([-/.])\d\d?\1\d{2,4}\b.*|(\d\d? )?[a-z]{3,9}\.? (\d\d?, )?\d{4}|\d+:\d\d.*|[$€£]?-?[\d.,]+ ?[%$€£]?"
+)
+_MOST_NAMED_LEVELS = 12
 
 
 class Cells(NamedTuple):
@@ -56,10 +60,11 @@ class Cells(NamedTuple):
         return cls(matrices, kinds, {position: list(known) for position, known in spellings.items()}, zones)
 
     def comparable(self, matrix: np.ndarray) -> np.ndarray:
-        """Rows of a matrix, in which spellings that may be one level are equal."""
+        """Rows of a matrix, in which spellings that may be one level are equal, and a blank is a gap."""
         matrix = matrix.copy() if self.spellings else matrix
         for position, spellings in self.spellings.items():
             families = pd.factorize(np.array([*map(family_of, spellings)], object))[0]
+            families = np.where(np.array(spellings, object) == GAP, np.nan, families)
             matrix[:, position] = families[matrix[:, position].astype(int)]
         return matrix
 
@@ -93,10 +98,16 @@ def _check_text(table: Table, position: int, with_numbers: Table | None) -> None
             f"{table.name_of(position)} holds mostly numbers, but also {words.iloc[0]!r}: mark gaps with NaN, or give "
             "the column the dtype 'category'."
         )
-    if words.astype(str).astype(object).str.match(_OTHER_DATE).all():
+    texts = words.astype(str).astype(object)
+    if (dates := texts.str.fullmatch(ISO_DATE)).mean() > 0.5:
+        raise ValueError(
+            f"{table.name_of(position)} holds mostly dates, but also {words[~dates].iloc[0]!r}: mark gaps with None, "
+            "or give the column the dtype 'category'."
+        )
+    if len(texts) > _MOST_NAMED_LEVELS and texts.str.fullmatch(_UNPARSED).mean() > 0.9:
         warn(
-            f"{table.name_of(position)} is read as categories, because text such as {words.iloc[0]!r} may have the day "
-            "or the month first. If it holds dates, convert it with pandas.to_datetime."
+            f"{table.name_of(position)} is read as categories, although it has texts such as {words.iloc[0]!r}. If "
+            "those are dates, times or amounts, convert them, as pandas.to_datetime or to_numeric does."
         )
 
 

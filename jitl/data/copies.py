@@ -1,5 +1,7 @@
 """Finds rows that copy others. On the other side of a fold, a copy would leak its label."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.stats import binom
@@ -9,6 +11,9 @@ _FEWEST_DISTINCT = 5
 _COMMON = np.array([3, 8])
 # If fewer source rows than this share have a twin, rows do not repeat by nature.
 _RARELY, _CHANCE = 0.02, 0.01
+_FEWEST_OWN, _MOST_TRIED = 20, 64
+# Relative errors that an export leaves.
+_SIX_DIGITS, _FLOAT32 = 1e-5, 2e-7
 
 
 def _fine_columns(distinct_rows: np.ndarray) -> int:
@@ -39,10 +44,69 @@ def copies(X: np.ndarray, y: np.ndarray | None = None) -> np.ndarray | None:
     return units if units.max() + 1 < len(rows) else None
 
 
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """To float32's digits, as a copy that went through another file may be."""
-    fraction, exponent = np.frexp(values)
-    return np.ldexp(fraction.astype(np.float32).astype(float), exponent) + 0.0
+def _last_digit(values: np.ndarray) -> float:
+    """The unit that the values were rounded to, or 0."""
+    sample = values[:: len(values) // 1000 + 1]
+    sample = sample[np.abs(sample) < 1e15]
+    return next((10.0**-d for d in range(9) if np.allclose(sample.round(d), sample, rtol=1e-12, atol=0)), 0.0)
+
+
+class _Column:
+    """Numbers a column's values so that a copy has its original's number, even if an export has rounded one of them."""
+
+    def __init__(self, source: np.ndarray, target: np.ndarray) -> None:
+        known = target[~np.isnan(target)]
+        spread = float(np.subtract(*np.quantile(known, [0.9, 0.1])))
+        digits = _last_digit(source), _last_digit(target)
+        self.step = max(digits) if digits[0] != digits[1] and max(digits) < spread / 20 else 0.0
+        self.source, self.values, self.spread = source, np.unique(self._rounded(known)), spread
+        self.has_gaps = len(known) < len(target)
+        self.of_target = self.numbers(target)
+
+    def _rounded(self, values: np.ndarray) -> np.ndarray:
+        return (values / self.step).round() * self.step if self.step else values
+
+    def numbers(self, values: np.ndarray) -> np.ndarray:
+        """The position of each among the target's values. A gap is one more, and -1 is none of them."""
+        rounded = self._rounded(values)
+        nearest = np.searchsorted(self.values[:-1] / 2 + self.values[1:] / 2, rounded)
+        size = np.abs(self.values[nearest])
+        tolerance = np.minimum(_SIX_DIGITS * size, self.spread / 1000 if self.spread else _FLOAT32 * size)
+        numbers = np.where(np.abs(rounded - self.values[nearest]) <= tolerance, nearest, -1)
+        return np.where(np.isnan(values), len(self.values) if self.has_gaps else -1, numbers)
+
+    def cells(self) -> np.ndarray:
+        """For the source's rows and then the target's: equal just where the values match."""
+        numbers = self.numbers(self.source)
+        return np.r_[np.where(numbers < 0, -2 - pd.factorize(self.source)[0], numbers), self.of_target]
+
+
+class _Matches(NamedTuple):
+    """Rows that are equal in some columns. The source's come first."""
+
+    which: np.ndarray  # each row's kind
+    in_source: np.ndarray  # how many rows are of each kind
+    in_target: np.ndarray
+
+    @classmethod
+    def of(cls, hashes: np.ndarray, n_source: int) -> "_Matches":
+        which = pd.factorize(hashes)[0]
+        return cls(which, *(np.bincount(part, minlength=which.max() + 1) for part in np.split(which, [n_source])))
+
+    @property
+    def by_nature(self) -> float:
+        """The share of the source's rows that have a twin there, among those that the target lacks if there are any."""
+        own = self.in_source * (self.in_target == 0)
+        own = own if own.sum() > _FEWEST_OWN else self.in_source
+        return float(own[own > 1].sum() / own.sum())
+
+    @property
+    def n_matched(self) -> int:
+        return int(self.in_target[self.in_source > 0].sum())
+
+    def chance(self, repeating: float) -> float:
+        """That so many target rows match, if each does as often as rows repeat."""
+        return float(binom.sf(self.n_matched - 1, self.in_target.sum(), max(repeating, 1 / self.in_source.sum())))
 
 
 def source_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -51,24 +115,52 @@ def source_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.ndarra
     Where rows repeat by nature, a match is a copy only if target rows match more often than source rows do among
     themselves. Then each target row has one copy, and its other matches are observations of their own.
     """
-    n, found = len(source[0]), np.zeros(len(source[0]), bool)
-    if not np.isin(_rounded(source[1]), _rounded(target[1])).any():
-        return found
-    pairs = [pair for side in (0, 1) for pair in zip(source[side].T, target[side].T, strict=True)]
-    pairs = [pair for pair in pairs if not any(np.isnan(values).all() for values in pair)]
+    n, none = len(source[0]), np.zeros(len(source[0]), bool)
+    labels, features = (
+        [
+            _Column(*pair)
+            for pair in zip(source[side].T, target[side].T, strict=True)
+            if not any(np.isnan(v).all() for v in pair)
+        ]
+        for side in (1, 0)
+    )
     # Each column narrows the rows that may match, and nearly always to none.
-    suspects = np.arange(n)
-    for own, other in pairs:
-        suspects = suspects[pd.Index(_rounded(own[suspects])).isin(_rounded(other))]
-    if not len(suspects):
-        return found
-    rows = pd.DataFrame({index: _rounded(np.concatenate(pair)) for index, pair in enumerate(pairs)})
-    which = pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
-    in_source, in_target = (np.bincount(part, minlength=which.max() + 1) for part in (which[:n], which[n:]))
-    matched, distinct = (in_source > 0) & (in_target > 0), rows.to_numpy()[np.unique(which, return_index=True)[1]]
-    by_nature = np.mean(in_source[which[:n]] > 1)
-    if by_nature < _RARELY or (len(distinct) >= _FEWEST_DISTINCT and _fine_columns(distinct) > 1):
-        found = (matched & ~_is_point_mass(in_source))[which[:n]]
-    elif binom.sf(matched[which[n:]].sum() - 1, len(which) - n, by_nature) < _CHANCE:
-        found = pd.Series(which[:n]).groupby(which[:n]).cumcount().to_numpy() < in_target[which[:n]]
-    return found
+    suspects, misses = np.arange(n), np.zeros(n, int)
+    for column in labels + features:
+        misses += (column.numbers(column.source[suspects]) < 0) * (len(features) if column in labels else 1)
+        kept = 2 * misses < len(features)
+        suspects, misses = suspects[kept], misses[kept]
+    if not (len(suspects) and labels):
+        return none
+    cells = np.array([column.cells() for column in labels + features])
+    matches = _matches(cells, len(labels), n)
+    which, in_source, in_target = matches
+    matched, distinct = (in_source > 0) & (in_target > 0), cells.T[np.unique(which, return_index=True)[1]]
+    if not matched.any():
+        return none
+    if matches.by_nature < _RARELY or (len(distinct) >= _FEWEST_DISTINCT and _fine_columns(distinct) > 1):
+        # One row may be common by nature. Many that are as common are a target that was repeated.
+        stands_out = (matched.sum() <= 2) | (in_source > _COMMON[0] * np.median(in_source[matched]))
+        return (matched & ~(_is_point_mass(in_source) & stands_out))[which[:n]]
+    if matches.chance(np.mean(in_source[which[:n]] > 1)) < _CHANCE:
+        return pd.Series(which[:n]).groupby(which[:n]).cumcount().to_numpy() < in_target[which[:n]]
+    return none
+
+
+def _matches(cells: np.ndarray, n_labels: int, n_source: int) -> _Matches:
+    """By all columns, or without a few that only keep the books, such as an id or a site, if that shows copies."""
+    hashes = [pd.util.hash_array(column * len(cells) + index) for index, column in enumerate(cells)]
+    best, features = _Matches.of(sum(hashes), n_source), range(n_labels, len(cells))
+    unshared = {index for index in features if (cells[index, :n_source] < 0).all()}
+    rest = sum(hashed for index, hashed in enumerate(hashes) if index not in unshared)
+    # A column of ids may share its values with the other domain by chance.
+    ids = [index for index in features if index not in unshared and _fine_columns(cells[[index], n_source:].T)]
+    for hashed, left_out in [
+        (rest, len(unshared)),
+        *((rest - hashes[i], len(unshared) + 1) for i in ids[:_MOST_TRIED]),
+    ]:
+        if 0 < 2 * left_out < len(features):
+            found = _Matches.of(hashed, n_source)
+            clear = found.by_nature < _RARELY and found.chance(found.by_nature) < _CHANCE**2
+            best = found if clear and found.n_matched > 2 * best.n_matched else best
+    return best

@@ -1,57 +1,64 @@
 """Dates as a trend and as the cycles that the data support."""
 
 import datetime
+import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 YEAR = 365.2425
 CYCLE_WIDTHS = {"season": 4, "weekday": 8, "hour": 4}
-_OFFSET = r"\d\d:\d\d.*(?:Z|UTC|[+-]\d\d:?\d\d|[+-]\d\d)$"
+_OFFSET = r"(?:(?<=:\d\d)|(?<=\d{3})(?!-)|(?<=\d{6})) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
-def _instants(column: pd.Series) -> pd.DatetimeIndex:
-    if column.dtype.kind == "M":
-        return pd.DatetimeIndex(
-            pd.to_datetime(column.to_numpy(object) if hasattr(column.dtype, "pyarrow_dtype") else column)
-        )
-    codes, values = pd.factorize(column)
-    texts = pd.Series([_as_text(value) for value in values], dtype=object)
-    # Offsets may differ from row to row, as they do in summer and winter.
-    zoned = bool(texts.str.contains(_OFFSET).any())
-    found = pd.DatetimeIndex(pd.to_datetime(texts.mask(texts == ""), format="ISO8601", utc=zoned))
-    return found.take(codes, fill_value=pd.NaT)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, datetime.time):
-        return f"1970-01-01 {value}"
-    return str(value.start_time if isinstance(value, pd.Period) else value).strip().removesuffix(" UTC")
-
-
-def zone_of(column: pd.Series) -> str | None:
-    """The name of a column's time zone, if it has one that can be looked up again."""
-    zone = None
-    with suppress(ValueError, TypeError, IndexError):
-        zone = pd.Timestamp(column.dropna().iloc[0]).tz
-    with suppress(ValueError, LookupError):
-        return zone and str(pd.Timestamp(0, tz=str(zone)).tz)
-    return "UTC"
-
-
-def days_of(column: pd.Series, zone: str | None) -> np.ndarray:
-    """Days since 1970 on the clock of `zone`. Dates without a zone are on that clock already."""
-    instants = _instants(column)
+def _on_the_clock(instants: pd.DatetimeIndex, zone: str | None) -> np.ndarray:
     if instants.tz is not None:
         instants = (instants.tz_convert(zone) if zone else instants).tz_localize(None)
     return (instants.to_numpy().astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
+def _as_text(value: object) -> str:
+    if isinstance(value, datetime.time):
+        return f"1970-01-01 {value}"
+    return str(value.start_time if isinstance(value, pd.Period) else value).strip().replace(" UTC", "Z")
+
+
+def zone_of(column: pd.Series) -> str | None:
+    """The name of a column's time zone, if it has one that can be looked up again."""
+    first = pd.NaT
+    with suppress(ValueError, TypeError, IndexError):
+        first = pd.Timestamp(column.dropna().iloc[0])
+    if first.tzinfo is None:
+        return None
+    with suppress(ValueError, LookupError):
+        # dateutil names a zone by its file.
+        return str(pd.Timestamp(0, tz=re.sub(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", r"\1", str(first.tzinfo))).tz)
+    return str(datetime.timezone(first.utcoffset()))
+
+
+def days_of(column: pd.Series, zone: str | None) -> np.ndarray:
+    """Days since 1970 on the clock of `zone`. Dates without a zone are on that clock already."""
+    if column.dtype.kind == "M":
+        return _on_the_clock(pd.DatetimeIndex(pd.to_datetime(_off_arrow(column))), zone)
+    codes, values = pd.factorize(column)
+    texts, days = pd.Series([_as_text(value) for value in values], dtype=object), np.full(len(values) + 1, np.nan)
+    # Offsets may differ from row to row, as they do in summer and winter.
+    for zoned, part in texts[texts != ""].groupby(texts.str.contains(_OFFSET)):
+        # Without a zone to go by, each keeps its own clock.
+        part, utc = (part, bool(zoned)) if zone else (part.str.replace(_OFFSET, "", regex=True), False)
+        days[part.index] = _on_the_clock(pd.DatetimeIndex(pd.to_datetime(part, format="ISO8601", utc=utc)), zone)
+    return days[codes]
+
+
+def _off_arrow(column: pd.Series) -> Any:
+    return column.to_numpy(object) if isinstance(column.dtype, pd.ArrowDtype) else column
+
+
 def durations_of(column: pd.Series) -> np.ndarray:
-    spans = pd.to_timedelta(column.to_numpy(object) if hasattr(column.dtype, "pyarrow_dtype") else column)
+    spans = pd.to_timedelta(_off_arrow(column))
     return np.asarray(spans).astype("m8[us]") / np.timedelta64(1, "D")
 
 

@@ -218,11 +218,12 @@ class Encoder:
                 and (spread := spreads(values)[0]) > 1.5 * moments(values, np.ones(len(values)))[1]
             ):
                 units[column] = spread
-        for column in np.flatnonzero(_is_rounding(sample.min(axis=0), sample.max(axis=0))):
+        low, high = sample.min(axis=0), sample.max(axis=0)
+        for column in np.flatnonzero((low < high) & _is_rounding(low, high)):
             values = np.unique(np.concatenate([encoding.numbers(X)[:, column] for X in self.cells.matrices]))
             values = values[~np.isnan(values)]
-            # Whole numbers, and many different ones, are real changes beside a large offset.
-            if 1 < len(values) <= 8 and (values % 1).any() and _is_rounding(values[0], values[-1]):
+            # Many different values, or several whole ones, are real changes beside a large offset.
+            if len(values) <= (8 if (values % 1).any() else 2) and _is_rounding(values[0], values[-1]):
                 units[column] = np.inf
         return units
 

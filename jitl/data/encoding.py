@@ -9,7 +9,7 @@ from jitl.data.cells import Cells, positions_of
 from jitl.data.dates import CYCLE_WIDTHS, YEAR, Calendar, cycle
 from jitl.data.far import Tail
 from jitl.data.levels import GAP, Levels
-from jitl.data.table import Table, check_columns
+from jitl.data.table import Table, check_columns, parsed_numbers
 from jitl.data.words import Words
 
 # In ranges of a column: a new value so far outside it draws a warning.
@@ -83,6 +83,18 @@ class Encoding(NamedTuple):
         if warns:
             self._warn_of_news(table, cells)
         return self.encoded(cells, cells.matrices[0])
+
+    def without_new_gaps(self, table: Table) -> Table:
+        """For a user's own model: the table, with its medians in the columns of numbers that had no gap in the fit."""
+        numbers, typed = table.plain_numbers()
+        filled = {}
+        for column, position in enumerate(self.numeric):
+            if self.kinds[position] == "number" and column not in self.marked:
+                values = numbers[:, position] if typed[position] else parsed_numbers(table.column(position))
+                filled |= (
+                    {position: np.where(gaps, self.medians[column], values)} if (gaps := np.isnan(values)).any() else {}
+                )
+        return table.with_columns(filled) if filled else table
 
     def numbers(self, matrix: np.ndarray) -> np.ndarray:
         """The numeric columns, with their gaps. A date's is its trend, in years."""

@@ -12,7 +12,7 @@ from jitl.data.encoder import Encoder
 from jitl.data.encoding import Encoding
 from jitl.data.far import unexplained_labels, usual_range
 from jitl.data.labels import Labels, coded_classes
-from jitl.data.pipelines import refuse_untransformed
+from jitl.data.pipelines import refuse_untransformed, untransformed_labels
 from jitl.data.record import Data, Rows
 from jitl.data.scaling import FARTHEST, moments
 from jitl.data.table import Table, check_columns
@@ -43,7 +43,7 @@ def parse(
     sample_weight: Any = None,
     groups: Any = None,
 ) -> Data:
-    refuse_untransformed(X=X, y=y, X_target=X_target, y_target=y_target)
+    refuse_untransformed(X_target, y_target)
     if needs.labels != "none" and y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if needs.labels == "both" and (X_target is None) != (y_target is None):
@@ -121,6 +121,9 @@ def _stacked(
     if needs.as_checkpoint_1 and not needs.classes and needs.labels == "both":
         labels = labels._replace(values=np.ma.asarray(y))
     classes, (values,) = _labels([labels], needs)
+    if labels.optional is not None and (original := untransformed_labels(sample_domain)) is not None:
+        # The transformer has made other numbers of any -1 that masks a label.
+        values = np.where(np.isnan(labels._replace(values=original).numbers()), np.nan, values)
     rows = _rows(table, values, checked_weights(sample_weight, "X", count), ids, groups)
     if sample_domain is None and needs.labels != "both":
         if needs.labels == "none":

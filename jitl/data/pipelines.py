@@ -1,35 +1,37 @@
-"""Refuses target rows that reach `fit` untransformed, beside source rows that a scikit-learn wrapper has transformed.
+"""What scikit-learn's wrappers have done to the data on its way to `fit`.
 
 Nothing in the numbers can show this, as domains may differ in any way. Only the wrapper's own call does.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from jitl.data.arguments import callers
 
-# By wrapper: the argument that it transforms, the one that it passes on as it is, and the remedy.
-_WRAPPERS = {
-    "Pipeline": (
-        "X",
-        "X_target",
-        "Stack the rows and pass sample_domain, or turn on metadata routing and give the pipeline "
-        "transform_input=['X_target']",
-    ),
-    "TransformedTargetRegressor": ("y", "y_target", "Stack the rows and pass sample_domain"),
-}
+
+def _calls(wrapper: str, passing: Any) -> Iterator[dict[str, Any]]:
+    """The arguments of each `fit` of such a wrapper that we are in, and that was given this very object to pass on."""
+    for frame in callers() if passing is not None else ():
+        if frame.f_code.co_qualname.startswith(f"{wrapper}.fit"):
+            given = dict(frame.f_locals)
+            if any(value is passing for value in (given.get("params") or given.get("fit_params") or {}).values()):
+                yield given
 
 
-def refuse_untransformed(**received: Any) -> None:
-    """`received` has the X, y, X_target and y_target that an estimator's `fit` got."""
-    for frame in callers() if received["X_target"] is not None else ():
-        wrapper, _, method = frame.f_code.co_qualname.partition(".")
-        if wrapper not in _WRAPPERS or not method.startswith("fit"):
-            continue
-        (transformed, passed, remedy), given = _WRAPPERS[wrapper], frame.f_locals
-        keywords = given.get("params") or given.get("fit_params") or {}
-        as_given = received[passed] is not None and any(value is received[passed] for value in keywords.values())
-        if as_given and given.get(transformed) is not received[transformed]:
+def refuse_untransformed(X_target: Any, y_target: Any) -> None:
+    for call in _calls("Pipeline", X_target):
+        if any(step not in (None, "passthrough") for _, step in call["self"].steps[:-1]):
             raise ValueError(
-                f"The {wrapper} transforms {transformed} but not {passed}, so the two would be in different units. "
-                f"{remedy}."
+                "The Pipeline transforms X but not X_target, so the two would be in different units. Stack the rows "
+                "and pass sample_domain, or turn on metadata routing and give it transform_input=['X_target']."
             )
+    for _ in _calls("TransformedTargetRegressor", y_target):
+        raise ValueError(
+            "The TransformedTargetRegressor transforms y but not y_target, so the two would be in different units. "
+            "Stack the rows and pass sample_domain."
+        )
+
+
+def untransformed_labels(sample_domain: Any) -> Any:
+    """The stacked labels as a TransformedTargetRegressor got them, or None if there is none."""
+    return next((call["y"] for call in list(_calls("TransformedTargetRegressor", sample_domain))[::-1]), None)

@@ -11,7 +11,7 @@ from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from jitl.data.arguments import as_floats, blaming
 
-_ISO_DATE = r"\s*\d{4}([-/])\d\d\1\d\d(?:[ T]\d\d:\d\d.*)?\s*"
+ISO_DATE = r"\s*(?:\d{4}([-/])\d\d\1\d\d(?:[ T]\d\d:\d\d.*)?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))\s*"
 _INFERRED = {
     **dict.fromkeys(("date", "datetime", "datetime64", "period", "time"), "date"),
     **dict.fromkeys(("timedelta", "timedelta64"), "duration"),
@@ -92,6 +92,16 @@ class Table:
         numbers[:, typed] = cells.iloc[:, self.places[typed]].to_numpy(float, na_value=np.nan)
         return numbers, typed
 
+    def with_columns(self, columns: dict[int, np.ndarray]) -> "Table":
+        """A table of the same library, with other values in the columns at some positions."""
+        if self.names is None:
+            cells = self.as_given().copy()
+            cells[:, list(columns)] = np.column_stack(list(columns.values()))
+            return Table.of(self.argument, cells)
+        frame = nw.from_native(self.as_given(), eager_only=True)
+        new = (nw.new_series(self.names[at], values, backend=frame.implementation) for at, values in columns.items())
+        return Table.of(self.argument, nw.maybe_reset_index(frame).with_columns(*new).to_native())
+
     def as_given(self) -> Any:
         """These rows and columns in the user's own kind of table, for the user's own model."""
         rows = slice(None) if self.index is None else self.index
@@ -156,4 +166,4 @@ def kind_of(column: pd.Series) -> str:
         return kind
     if not np.isnan(parsed_numbers(values)).any():
         return "number"
-    return "date" if values.astype(str).astype(object).str.fullmatch(_ISO_DATE).all() else "text"
+    return "date" if values.astype(str).astype(object).str.fullmatch(ISO_DATE).all() else "text"

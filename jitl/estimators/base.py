@@ -50,6 +50,13 @@ class JitlEstimator(BaseEstimator):
             domain_ids(sample_domain, len(table))
         return table
 
+    def _own_rows(self, table: Table) -> Any:
+        """For a user's model that reads the table itself."""
+        if (filled := self._encoding.without_new_gaps(table)) is not table:
+            # This names the gaps.
+            self._encoding(table)
+        return filled.as_given()
+
     def _checked_rows(self, X: ArrayLike, sample_domain: ArrayLike | None = None) -> np.ndarray:
         table = self._checked_table(X, sample_domain)
         return self._encoding(table)

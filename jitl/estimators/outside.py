@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -53,6 +54,9 @@ def reads_table(model: Any, rows: Rows, y: np.ndarray) -> bool:
     No tag says which columns a pipeline can read, so a few rows are tried.
     """
     numbers, typed = rows.table.plain_numbers()
+    # Among the encoded numbers, it would pick other columns than the user meant.
+    if any(isinstance(part, ColumnTransformer) for part in (model, *model.get_params().values())):
+        return True
     if typed.all() and not np.isnan(numbers).any():
         return rows.table.names is not None
     gaps = [rows.table.column(position).isna().argmax() for position in range(len(typed))]
@@ -64,7 +68,11 @@ def reads_table(model: Any, rows: Rows, y: np.ndarray) -> bool:
             return True
         return False
 
-    return fits(rows.table.rows(sample).as_given()) or not fits(rows.X[sample])
+    own = rows.table.rows(sample).as_given()
+    if isinstance(own, pd.DataFrame):
+        # Codes such as 10 and 20 would pass for quantities with a model that cannot read categories.
+        own = own.apply(lambda cells: cells.cat.rename_categories("#{}".format) if cells.dtype == "category" else cells)
+    return fits(own) or not fits(rows.X[sample])
 
 
 def configured(model: Any, params: dict[str, Any], seed: int) -> Any:

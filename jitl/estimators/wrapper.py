@@ -9,7 +9,7 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from jitl.estimators.base import ScoresTheTarget, WeightingEstimator
+from jitl.estimators.base import JitlEstimator, ScoresTheTarget, WeightingEstimator
 
 
 def _wrapped_has(method: str) -> Any:
@@ -27,7 +27,10 @@ class Wrapper(ScoresTheTarget, MetaEstimatorMixin, WeightingEstimator, ABC):
 
     def _delegate(self, method: str, X: Any, sample_domain: Any) -> Any:
         table = self._checked_table(X, sample_domain)
-        return getattr(self.estimator_, method)(table.as_given() if self._reads_table else self._encoding(table))
+        if not self._reads_table:
+            return getattr(self.estimator_, method)(self._encoding(table))
+        rows = table.as_given() if isinstance(self.estimator_, JitlEstimator) else self._own_rows(table)
+        return getattr(self.estimator_, method)(rows)
 
     @_wrapped_has("predict")
     def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:

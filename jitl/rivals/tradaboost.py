@@ -145,7 +145,7 @@ class TwoStageTrAdaBoost(Regressor, WeightingEstimator):
     def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """The weighted median of the chosen stage's learners at each row of X."""
         table = self._checked_table(X, sample_domain)
-        rows = table.as_given() if isinstance(self._rounds, list) and self._reads_table else self._encoding(table)
+        rows = self._own_rows(table) if isinstance(self._rounds, list) and self._reads_table else self._encoding(table)
         if isinstance(self._rounds, list):
             return weighted_median(np.column_stack([model.predict(rows) for model in self._rounds]), self._votes)
         scaling, *arrays, centre = self._rounds

@@ -16,7 +16,7 @@ from jitl.files.tables.text import categories, key_of
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|index|row[\W_]?(names?|number|num|no|id)?|#)|.*[a-z](Id|ID)")
 # Integers that never repeat count as ids once chance would have repeated them this often.
 _EXPECTED_REPEATS = 20
-_MANY_LEVELS = 32
+_MANY_LEVELS, _ROWS_PER_GROUP = 32, 5
 _REMEDY = "Mend it, leave it blank, or name the column in --text or --drop."
 
 
@@ -45,7 +45,15 @@ def _counts_rows(values: np.ndarray) -> bool:
     return not years and not designed and len(values) ** 2 / (2 * _EXPECTED_REPEATS) > np.ptp(values) + 1
 
 
+def _names_groups(name: str, sheets: Sequence[Sheet]) -> bool:
+    """Whether an id is one of a few, such as a store's, rather than each row's own."""
+    cells = max((sheet.cells[sheet.column(name)] for sheet in sheets), key=len)
+    return len(cells) >= _ROWS_PER_GROUP * categories(cells).nunique()
+
+
 def _kind(name: str, sheets: Sequence[Sheet]) -> str:
+    if any(sheet.cells[sheet.column(name)].dtype == "category" for sheet in sheets):
+        return "category"
     kinds = {sheet.kind(sheet.column(name)) for sheet in sheets}
     return next(kind for kind in ("date", "duration", "number", "category", "empty") if kind in kinds)
 
@@ -100,6 +108,7 @@ def training_features(sheets: Sequence[Sheet], choices: Choices) -> Features:
     for name in _candidates(sheets, choices):
         holds, optional = [bool(sheet.find(name)) for sheet in sheets], key_of(name) not in wanted
         holders, is_text = [sheet for sheet in sheets if sheet.find(name)], key_of(name) in as_text
+        is_text = is_text or (optional and bool(_ID_NAME.fullmatch(name)) and _names_groups(name, holders))
         if optional and not is_text and (name.startswith(UNNAMED) or _ID_NAME.fullmatch(name)):
             left_out.append(f"{name!r} ({'no name' if name.startswith(UNNAMED) else 'ids'})")
             continue

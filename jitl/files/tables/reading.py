@@ -80,6 +80,10 @@ def _titles(header: Sequence[str]) -> list[str]:
 def _from_parquet(file: Path) -> Sheet:
     pq.read_table(file).validate(full=True)
     table = pd.read_parquet(file, dtype_backend="numpy_nullable")
+    # Parquet itself has only categories of text.
+    described = (pq.read_schema(file).pandas_metadata or {}).get("columns", ())
+    coded = {column.get("name") for column in described if column.get("pandas_type") == "categorical"}
+    table = table.astype({name: "category" for name in table if name in coded})
     header, index = list(map(str, table.columns)), table.index
     if index.names != [None] or not index.equals(pd.RangeIndex(len(table))):
         header[:0] = ["" if name is None or str(name) in header else str(name) for name in index.names]

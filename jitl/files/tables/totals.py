@@ -25,6 +25,8 @@ _STATISTICS: dict[str, list] = {
 }
 # The log odds against chance that are needed: of a row that stands out, and of one that does not.
 _ODDS_IF_ODD, _ODDS = np.log(1e3), np.log(1e4)
+# And of a last row that is mostly blank.
+_ODDS_IF_BLANK = np.log(20)
 # Designed values such as 5, 10, 15, 30 add up by themselves.
 _LEAST_BLOCK = 5
 _FOOTER, _FIRST_WINDOW, _WINDOW_CELLS = 8, 32, 200_000
@@ -85,6 +87,7 @@ class _Scan:
         needed = np.where(odd, _ODDS_IF_ODD + np.log(np.where(last, 1, max(table.odd.sum(), 1))), _ODDS)
         long = size >= np.where(last, 3, _LEAST_BLOCK)
         needed = needed + np.log(np.where(long, 1, 10))
+        needed = np.where(last & odd & long & (2 * width <= values.shape[1]), _ODDS_IF_BLANK, needed)
         # Some columns of a totals row may hold ratios, or weighted means.
         summed = (by_sums >= needed + 3 * misses) & np.where(misses, long & (2 * misses <= width), long | odd)
         # The centre of a designed experiment is a mean too, but a round one.
