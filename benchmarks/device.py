@@ -71,7 +71,10 @@ def main() -> None:
     start()
     # Everything runs in child processes: a process that has touched an accelerator keeps its memory.
     platform, kind, count, widest = in_new_process(describe, repeats=0).result
-    files = ["test_devices.py", *(["test_right_answers.py", "test_defaults.py"] if widest == "float64" else [])]
+    files = [
+        "test_devices.py",
+        *(["test_accelerators.py", "test_right_answers.py", "test_defaults.py"] if widest == "float64" else []),
+    ]
     tests = [sys.executable, "-m", "pytest", "-q", *(os.path.join("tests", name) for name in files)]
     failed = not options.skip_tests and subprocess.run(tests, check=False).returncode != 0
     data = make_data(*(options.rows or ((1000, 50) if platform == "cpu" else (4000, 200))))

@@ -36,7 +36,7 @@ CORE_CALLS = [
     (core.weight_function, (X, X, y, 1.0)),
     (core.ditl_problem, (K, K, y, y, 1.0, 1.0, 1.0)),
     (core.klitl_problem, (K, y, 1.0)),
-    (core.klitl_alpha, (PROBLEMS[1], y)),
+    (core.klitl_alpha, (K, y, y > 0, 1.0)),
     (core.ditl_objective, (y, K, y, 1.0)),
     (core.klitl_objective, (y, X, X, 1.0)),
     *[(partial(core.solve, solver=solver), (problem,)) for solver in core.SOLVERS[1:] for problem in PROBLEMS],

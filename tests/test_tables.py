@@ -173,10 +173,11 @@ def test_ids_and_markers_are_left_out_with_a_note(tmp_path):
         }
     )
     texts = [table.to_csv(), table.assign(region="south").to_csv()]
-    with pytest.warns(UserWarning, match="Left out 'event_id'.*'region'.*'rownames'.*'serial'.*'Unnamed: 0'"):
+    with pytest.warns(UserWarning, match="Left out 'region'.*'rownames'.*'serial'.*'Unnamed: 0'"):
         kinds = features_of(texts, tmp_path, text=["Zone"], reserved=["Y"]).table.dtypes
     assert {name: dtype.kind for name, dtype in kinds.items()} == {
         "acid": "f",
+        "event_id": "O",
         "name": "O",
         "price": "f",
         "when": "M",

@@ -16,7 +16,7 @@ from jitl.core.precision import precise_jit, promoted
 from jitl.core.ridge import ridge_dual
 from jitl.core.solution import Status
 from jitl.core.solvers import solve
-from jitl.core.weighting import ditl_problem, joint_distances, klitl_alpha, klitl_problem, scale_to_mean_one
+from jitl.core.weighting import ditl_problem, joint_distances, klitl_alpha, scale_to_mean_one
 
 
 class TransferData(NamedTuple):
@@ -64,7 +64,7 @@ def transfer(data: TransferData, setting: Hyperparameters, method: str = "ditl",
         source_dual = ridge_dual(K[:n, :n], y_source, ones, ridge)
         solved = solve(ditl_problem(distances[n:, :n], joint[n:], source_dual, y_target, sigma, eta, gamma), solver)
     else:
-        solved = klitl_alpha(klitl_problem(joint[n:], bumps.mean(axis=0), eta)[0], bumps.mean(axis=0), solver)
+        solved = klitl_alpha(joint[n:], bumps.mean(axis=0), jnp.ones(len(y_target), bool), eta, solver)
     alpha, weights = scale_to_mean_one(solved.solution, bumps @ solved.solution, ones)
     dual = ridge_dual(K, y, jnp.concatenate([strength * weights, jnp.ones_like(y_target)]), ridge)
     prediction = gaussian(distances_to_domains(X_new, X_source, X_target), sigma) @ dual

@@ -87,9 +87,9 @@ def klitl_problem(joint: Array, bump_means: Array, eta: ArrayLike) -> tuple[Mixt
 
 
 @precise_jit("solver")
-def klitl_alpha(problem: MixtureLikelihood, bump_means: Array, solver: str = "auto") -> Solution:
-    """The alpha of a `klitl_problem`."""
-    solved = solve(problem, solver)
+def klitl_alpha(joint: Array, bump_means: Array, in_use: Array, eta: ArrayLike, solver: str = "auto") -> Solution:
+    """The alpha of a `klitl_problem`, on the target rows where `in_use` (M,) is True."""
+    solved = solve(klitl_problem(joint, bump_means, eta)[0].on_rows(in_use), solver)
     return solved._replace(solution=safe_divide(solved.solution, bump_means))
 
 

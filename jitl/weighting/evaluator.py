@@ -1,5 +1,6 @@
 """Cross-validates and fits any table of settings, for one method on one task."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ class Study:
 
     task: Task
     grid: dict[str, np.ndarray]
-    weighting: type[Weighting] | None = None  # None keeps the task's own weights
+    weighting: Callable[[Ridge, str, bool], Weighting] | None = None  # None keeps the task's own weights
     solver: str = "auto"
     raw_weights: bool = False
     relative: frozenset[str] = frozenset()  # grids given in multiples of `Weighting.unit`

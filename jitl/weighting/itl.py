@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jitl.core import SOLVERS
+from jitl.core import SOLVERS, klitl_alpha
 from jitl.estimators.checks import check_choice
 from jitl.tuning.estimator import Hyperparameter
 from jitl.tuning.settings import Settings
@@ -15,7 +16,7 @@ from jitl.tuning.tuner import Model, has_choices
 from jitl.weighting import paper
 from jitl.weighting.evaluator import RidgeEvaluator, Study
 from jitl.weighting.grids import complete_grid
-from jitl.weighting.methods import DITLWeighting, KLITLWeighting, Weighting
+from jitl.weighting.methods import DensityWeighting, DITLWeighting, Weighting
 from jitl.weighting.regressor import KernelRegressor
 from jitl.weighting.task import Task
 
@@ -105,7 +106,6 @@ class DITL(_LearntWeights):
     """
 
     _hyperparameters = ("sigma", "ridge", "label_scale", "eta", "gamma", "source_strength")
-    _weighting = DITLWeighting
     _choose_as_published = paper.choose_ditl_weights
 
     def __init__(
@@ -139,6 +139,10 @@ class DITL(_LearntWeights):
         self.average = average
         self.dtype = dtype
 
+    @property
+    def _weighting(self) -> Callable[..., Weighting]:
+        return DITLWeighting
+
 
 class KLITL(_LearntWeights):
     """Kullback-Leibler inductive transfer learning: weighs source rows so that (x, y) is distributed as in the target.
@@ -148,7 +152,7 @@ class KLITL(_LearntWeights):
     """
 
     _hyperparameters = ("sigma", "ridge", "label_scale", "eta", "source_strength")
-    _weighting = KLITLWeighting
+    _alpha = staticmethod(klitl_alpha)
     _choose_as_published = paper.choose_klitl_weights
 
     def __init__(
@@ -179,3 +183,7 @@ class KLITL(_LearntWeights):
         self.standardize = standardize
         self.average = average
         self.dtype = dtype
+
+    @property
+    def _weighting(self) -> Callable[..., Weighting]:
+        return partial(DensityWeighting, self._alpha)

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from jitl.core import Solution
 from jitl.core.weighting import scale_to_mean_one
 from jitl.data.domain import shares_of
 from jitl.runtime.batching import rows_of
@@ -136,9 +137,15 @@ class DITLWeighting(Weighting):
         return self.space.xp.stack([known[key] for key in models.tolist()])
 
 
-class KLITLWeighting(Weighting):
+class DensityWeighting(Weighting):
+    """Any core function with the signature of `klitl_alpha`, which sees the rows as points z = (x, y)."""
+
     parameters = ("label_scale", "eta")
     normalised = True
+
+    def __init__(self, function: Callable[..., Solution], ridge: Ridge, solver: str, raw: bool) -> None:
+        super().__init__(ridge, solver, raw)
+        self.function = function
 
     def _solve(self, settings: Settings, masks: FoldMasks, sources: np.ndarray, folds_at_once: int) -> Alphas:
         space, centres = self.space, self.space.task.centres
@@ -152,11 +159,12 @@ class KLITLWeighting(Weighting):
             return (in_use * sums)[np.arange(len(masks.live)) % len(sums)]
 
         return space.map(
-            programs.klitl_alphas,
+            programs.density_alphas,
             masks,
             lambda which: (eta[which], label_scale[which], space.xp.stack([means(index) for index in which])),
             np.arange(len(settings)),
             1,
+            function=self.function,
             solver=self.solver,
             folds_at_once=folds_at_once,
         )

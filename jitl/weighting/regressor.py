@@ -1,6 +1,7 @@
 """Weighted kernel ridge under some weighting of the source: the family of DITL and KLITL."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +24,11 @@ class KernelRegressor(Regressor, TunedEstimator):
     """Subclasses name their hyperparameters and their weighting."""
 
     n_centers: int | str | None = None
-    _weighting: ClassVar[type[Weighting] | None] = None
     _predictor: Predictor
+
+    @property
+    def _weighting(self) -> Callable[..., Weighting] | None:
+        return None
 
     def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """Predict the target's label for each row of X."""

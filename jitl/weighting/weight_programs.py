@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jitl.core import NonNegativeRidge, ditl_problem, klitl_alpha, klitl_problem, solve
+from jitl.core import NonNegativeRidge, Solution, ditl_problem, solve
 from jitl.core.precision import epsilon
 from jitl.core.weighting import joint_distances
 from jitl.runtime.batching import map_live
@@ -82,18 +83,22 @@ def ditl_gamma_unit(shared: tuple[Rows, Array], batch: DITLItems, live: Array) -
     return map_live(unit, batch, live, vectorise=False)
 
 
-def klitl_alphas(
-    shared: tuple[Rows, FoldMasks], batch: tuple[Array, Array, Array], live: Array, *, solver: str, folds_at_once: int
+def density_alphas(
+    shared: tuple[Rows, FoldMasks],
+    batch: tuple[Array, Array, Array],
+    live: Array,
+    *,
+    function: Callable[..., Solution],
+    solver: str,
+    folds_at_once: int,
 ) -> Alphas:
     """For a batch of one: eta, label_scale, and the bumps' means over each fold's source rows (folds, B)."""
     (rows, folds), (eta, label_scale, bump_means) = shared, (field[0] for field in batch)
     joint = _joint(rows, slice(len(rows.source_weights), None), label_scale)
 
     def fit(fold: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-        means, mask = fold
-        problem, row_logs = klitl_problem(joint, means, eta)
-        alpha, status, *_ = klitl_alpha(problem.on_rows(mask), means, solver)
-        return alpha, jnp.log(problem.L @ (alpha * means)) + row_logs, status
+        alpha, status, *_ = function(joint, *fold, eta, solver)
+        return alpha, jax.nn.logsumexp(joint * (-0.5 / eta**2) + jnp.log(alpha)[None], axis=1), jnp.asarray(status)
 
     solved = _over_folds(fit, (bump_means, folds.target), folds.live, folds_at_once)
     return Alphas(*(field[None] for field in solved))
