@@ -12,6 +12,12 @@ def x64():
 
 
 @pytest.fixture
+def explicit_ranks():
+    with jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture
 def data():
     return make_data()
 

@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 
 from jitl import core
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "explicit_ranks")
 X, Y = np.split(np.random.default_rng(0).normal(size=(12, 3)), [7])
 KERNELS = [
     (core.gaussian_kernel, RBF),

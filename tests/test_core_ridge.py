@@ -10,7 +10,7 @@ from jitl import core
 from jitl.core.nystrom import lower_moments, symmetric
 from tests.reference import kernel
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "explicit_ranks")
 N, M = 37, 9
 
 

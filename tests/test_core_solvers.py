@@ -10,7 +10,7 @@ from jitl import core
 from tests import reference
 from tests.reference import FIXED, make_data
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "explicit_ranks")
 every_solver = pytest.mark.parametrize("solver", ["newton", "projected_gradient", "jaxopt"])
 both_shapes = pytest.mark.parametrize("shape", [(60, 15), (8, 20)], ids=["wide", "tall"])
 

@@ -77,6 +77,7 @@ def name_of(value):
     return getattr(value, "func", value).__name__ if callable(value) else ""
 
 
+@pytest.mark.usefixtures("explicit_ranks")
 @pytest.mark.parametrize(("function", "arguments"), CORE_CALLS, ids=name_of)
 def test_core_lowers_for_gpu_and_tpu(function, arguments):
     check_lowers(function, arguments)

@@ -46,16 +46,16 @@ def average_processes(
     """
     chex.assert_shape(kernels, (priors.amplitudes.shape[1], len(y), len(y)))
     chex.assert_shape([priors.noise, priors.mean], (len(priors.amplitudes), len(y)))
-    labels, kernels = y, kernels * present * present[:, None]
+    labels, kernels = y, kernels * present[None, None] * present[None, :, None]
 
     def fit(prior: Priors) -> tuple[Array, ...]:
         y = (labels - prior.mean) * present
         factor = inverse_factor(jnp.tensordot(prior.amplitudes, kernels, 1), jnp.where(present > 0, prior.noise, 1))
         inverse = factor.T @ factor
-        pull = (inverse * present).sum(axis=1)
+        pull = (inverse * present[None]).sum(axis=1)
         precision = pull.sum() + prior.offset_precision
         offset = (pull * y).sum() / precision
-        dual = (inverse * (y - offset * present)).sum(axis=1)
+        dual = (inverse * (y - offset * present)[None]).sum(axis=1)
         misfit = (dual * (y - offset)).sum() + prior.offset_precision * offset**2
         volume = jnp.log(precision / jnp.maximum(prior.offset_precision, 1 / _FREE_OFFSET))
         volume -= 2 * jnp.log(jnp.diag(factor)).sum()
@@ -66,8 +66,8 @@ def average_processes(
 
         def without(rows: Array) -> tuple[Array, Array]:
             real = rows >= 0
-            block = inverse[rows[:, None], rows] - pull[rows, None] * pull[rows] / precision
-            root = cholesky(jnp.where(real[:, None] & real, block, 0), ~real)
+            block = inverse[rows[:, None], rows] - pull[rows, None] * pull[None, rows] / precision
+            root = cholesky(jnp.where(real[:, None] & real[None], block, 0), ~real)
             residuals = cho_solve((root, True), real * dual[rows])
             kept = deviance(present.sum() - real.sum(), (residuals * dual[rows]).sum())
             return residuals, kept + 2 * jnp.log(jnp.diag(root)).sum()
@@ -81,7 +81,7 @@ def average_processes(
     )
     shares, shares_without = jax.nn.softmax(logs), jax.nn.softmax(logs_without, axis=0)
     return Averaged(
-        (priors.amplitudes.T * shares) @ duals,
+        (priors.amplitudes.T * shares[None]) @ duals,
         (shares * offsets).sum(),
         shares,
         (shares_without[:, :, None] * residuals).sum(axis=0),

@@ -18,6 +18,7 @@ def _rescaled(X: Array, Y: Array, length_scale: ArrayLike) -> tuple[Array, Array
     length_scale = jnp.asarray(length_scale)
     if length_scale.ndim:
         chex.assert_shape(length_scale, (X.shape[1],))
+        length_scale = length_scale[None]
     return X / length_scale, Y / length_scale
 
 
@@ -26,10 +27,10 @@ def squared_distances(X: Array, Y: Array, length_scale: ArrayLike = 1.0) -> Arra
     """|x - y|² / length_scale², shape (n, m)."""
     # The expansion below cancels catastrophically far from the origin. A median is among the rows even beside outliers.
     few = jax.lax.stop_gradient(Y[:: -(-len(Y) // 15)])
-    centre = jnp.sort(few, axis=0, stable=False)[len(few) // 2]
+    centre = jnp.sort(few, axis=0, stable=False)[None, len(few) // 2]
     chex.assert_equal_shape_suffix([X, Y], 1)
     X, Y = _rescaled(X - centre, Y - centre, length_scale)
-    norms = (X**2).sum(axis=1)[:, None] + (Y**2).sum(axis=1)
+    norms = (X**2).sum(axis=1)[:, None] + (Y**2).sum(axis=1)[None]
     distances = norms - 2 * X @ Y.T
     # Equal rows must be exactly 0 apart: a square root or a narrow kernel would magnify the rounding.
     return jnp.where(distances < 4 * epsilon(distances) * norms, 0, distances)
@@ -49,7 +50,7 @@ def gaussian(distances: Array, length_scale: ArrayLike) -> Array:
 def by_domain(K: Array, n_source: int, within: ArrayLike, across: ArrayLike) -> Array:
     """A square K, whose source rows come first, times one factor within each domain and another across them."""
     is_source = jnp.arange(len(K)) < n_source
-    return K * jnp.where(is_source[:, None] == is_source, within, across)
+    return K * jnp.where(is_source[:, None] == is_source[None], within, across)
 
 
 @precise_jit()

@@ -25,7 +25,7 @@ class _State(NamedTuple):
     # Lanes are the last axis: that is the faster layout for the product with K.
     basis: Array  # (N, lanes)
     previous_basis: Array
-    coupling: Array  # (lanes,)
+    coupling: Array  # (1, lanes)
     inverse_pivot: Array  # (strengths, lanes)
     remainder: Array  # (strengths, lanes): the signed norm of the residual
     direction: Array  # (queries, strengths, lanes)
@@ -64,7 +64,7 @@ def ridge_predictions(
     tolerance = _TOLERANCE_BY_ITEMSIZE[K.dtype.itemsize]
     from_source, from_target = K[:, :n], K[:, n:]
     factors = jax.vmap(lambda w, noise: inverse_factor(K[n:, n:], row_noise(w, noise)))(target_weights, ridge)
-    root, shifts = jnp.sqrt(source_weights.T), ridge / strengths.T
+    root, shifts = jnp.sqrt(source_weights.T), ridge[None] / strengths.T
 
     def target_fit(columns: Array) -> Array:
         """The ridge fit to the columns' target rows, at every row."""
@@ -75,7 +75,7 @@ def ridge_predictions(
         return jnp.take_along_axis(columns[n:], queries.T, axis=0)[:, None, :]
 
     present = jnp.hstack(weights) > 0
-    label_size = jnp.sqrt((present * y**2).sum(axis=1) / present.sum(axis=1))
+    label_size = jnp.sqrt((present * y**2).sum(axis=1) / present.sum(axis=1))[None]
 
     def residual(state: _State) -> Array:
         return safe_divide(jnp.abs(state.remainder) / (2 * jnp.sqrt(shifts)), label_size)
@@ -85,13 +85,13 @@ def ridge_predictions(
         image = from_source @ (root * state.basis)
         image -= target_fit(image)
         following = root * image[:n] - state.coupling * state.previous_basis
-        diagonal = (following * state.basis).sum(axis=0)
+        diagonal = (following * state.basis).sum(axis=0, keepdims=True)
         following -= diagonal * state.basis
-        coupling = jnp.linalg.norm(following, axis=0)
+        coupling = jnp.linalg.norm(following, axis=0, keepdims=True)
         # Each strength carries on its own LDLᵀ factorisation of the shifted tridiagonal matrix.
         pivot = diagonal + shifts - state.coupling**2 * state.inverse_pivot
         inverse_pivot = jnp.where(pivot > 0, 1 / pivot, jnp.nan)
-        direction = (at_queries(image) - state.coupling * state.direction) * inverse_pivot
+        direction = (at_queries(image) - state.coupling[None] * state.direction) * inverse_pivot[None]
         return _State(
             safe_divide(following, coupling),
             state.basis,
@@ -99,7 +99,7 @@ def ridge_predictions(
             inverse_pivot,
             jnp.where(live, -coupling * inverse_pivot * state.remainder, state.remainder),
             direction,
-            state.prediction + jnp.where(live, state.remainder * direction, 0),
+            state.prediction + jnp.where(live[None], state.remainder[None] * direction, 0),
             state.iterations + live,
             state.steps + 1,
         )
@@ -108,14 +108,14 @@ def ridge_predictions(
         left = jnp.log(residual(state) / tolerance)
         gained = jnp.log(residual(first) / tolerance) - left
         horizons = jnp.array(_HORIZONS, left.dtype)
-        within = (left > 0) & (left * state.steps <= horizons[:, None, None] * gained)
+        within = (left[None] > 0) & (left[None] * state.steps <= horizons[:, None, None] * gained[None])
         repays = (horizons * lanes < patience * within.sum(axis=(1, 2), dtype=left.dtype)).any()
         return repays | (2 * state.steps < patience * (left > 0).mean(axis=1, dtype=left.dtype).sum())
 
     fitted = target_fit(jnp.where(present, y, 0).T)
     right = root * (y.T - fitted)[:n]
-    size, zeros = jnp.linalg.norm(right, axis=0), jnp.zeros_like(shifts)
-    prediction = at_queries(fitted) + zeros
+    size, zeros = jnp.linalg.norm(right, axis=0, keepdims=True), jnp.zeros_like(shifts)
+    prediction = at_queries(fitted) + zeros[None]
     first = _State(
         safe_divide(right, size),
         jnp.zeros_like(right),

@@ -37,19 +37,19 @@ class LearntKernel(NamedTuple):
     def __call__(self, X: Array, Y: Array) -> Array:
         distances, variances = squared_distances(X, Y, jnp.exp(-self.relevance)), jnp.exp(self.variances)
         stationary = variances[0] * jnp.exp(-distances / 2) + variances[1] * jnp.exp(-jnp.sqrt(distances + _CUSP))
-        return stationary + (X * jnp.exp(2 * self.slope)) @ Y.T + 1
+        return stationary + (X * jnp.exp(2 * self.slope)[None]) @ Y.T + 1
 
 
 def _penalised_deviance(
     kernel: LearntKernel, prior: LearntKernel, X: Array, y: Array, present: Array
 ) -> tuple[Array, Array]:
     """Also returns the leave-one-out residuals."""
-    K = kernel(X, X) * present * present[:, None] + jnp.diag(jnp.where(present > 0, kernel.noise, 1))
+    K = kernel(X, X) * present[None] * present[:, None] + jnp.diag(jnp.where(present > 0, kernel.noise, 1))
     factor = inverse_factor(lax.stop_gradient(K), 0)
     inverse = factor.T @ factor
-    dual = (inverse * y).sum(axis=1)
+    dual = (inverse * y[None]).sum(axis=1)
     # The gradient is known in closed form, which is several times cheaper than differentiating the factorisation.
-    linear = ((inverse - dual[:, None] * dual) * K).sum()
+    linear = ((inverse - dual[:, None] * dual[None]) * K).sum()
     deviance = (dual * y).sum() - 2 * jnp.log(jnp.diag(factor)).sum() + (linear - lax.stop_gradient(linear))
     penalty = ((kernel.relevance - prior.relevance) / 1.5) ** 2 + ((kernel.slope - prior.slope) / 2) ** 2
     return deviance + penalty.sum(), dual / jnp.diag(inverse)

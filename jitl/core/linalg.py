@@ -18,12 +18,12 @@ def combine_rows(u: Array, A: Array) -> Array:
 def second_moments(columns: Array, shares: Array) -> Array:
     """Σ shares c cᵀ over the `columns` (B, n). From rows, this takes twice as long on CPU."""
     chex.assert_shape(columns, (None, len(shares)))
-    return (columns * shares) @ columns.T
+    return (columns * shares[None]) @ columns.T
 
 
 def cholesky(matrix: Array, diagonal: ArrayLike) -> Array:
     """The lower factor of a symmetric `matrix` plus a diagonal."""
-    shifted = jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + diagonal, matrix)
+    shifted = jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + jnp.atleast_2d(diagonal), matrix)
     # LAPACK is column-major, so handing it the transpose saves a transposing copy.
     return lax.linalg.cholesky(shifted.T, symmetrize_input=False)
 
@@ -46,7 +46,7 @@ def saddle_solver(A: Array, row_diagonal: Array, column_scale: Array) -> Callabl
     and return the map from (f, g) to (u, x). A `column_scale` of 0 pins its x to 0.
     """
     if A.shape[0] <= A.shape[1]:
-        factor = cholesky((A * column_scale) @ A.T, row_diagonal)
+        factor = cholesky((A * column_scale[None]) @ A.T, row_diagonal)
 
         def solve_rows(f: Array, g: Array) -> tuple[Array, Array]:
             u = cho_solve((factor, True), f - A @ (column_scale * g))
@@ -55,7 +55,7 @@ def saddle_solver(A: Array, row_diagonal: Array, column_scale: Array) -> Callabl
         return solve_rows
 
     root = jnp.sqrt(column_scale)
-    factor = cholesky(root[:, None] * ((A.T / row_diagonal) @ A) * root, 1)
+    factor = cholesky(root[:, None] * ((A.T / jnp.atleast_2d(row_diagonal)) @ A) * root[None], 1)
 
     def solve_columns(f: Array, g: Array) -> tuple[Array, Array]:
         x = root * cho_solve((factor, True), root * (combine_rows(f / row_diagonal, A) + g))

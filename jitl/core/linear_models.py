@@ -83,7 +83,7 @@ def _descend(step: Callable[[Array], tuple[Array, Array]], start: Array) -> Solu
 
 
 def _objective(loss: Loss, targets: Array, shares: Array, ridge: Array, coefficients: Array, scores: Array) -> Array:
-    return (shares * jax.vmap(loss)(scores, targets)).sum() + (ridge * coefficients.T**2).sum()
+    return (shares * jax.vmap(loss)(scores, targets)).sum() + (jnp.atleast_2d(ridge) * coefficients.T**2).sum()
 
 
 def _reweighted_least_squares(columns: Array, targets: Array, shares: Array, ridge: Array, start: Array) -> Solution:
@@ -115,7 +115,7 @@ def _iterated_solver(columns: Array, curvatures: Array, ridge: Array) -> Callabl
     factors = lax.map(lambda shares: inverse_factor(second_moments(columns, shares), 2 * ridge), own)
 
     def hessian_times(move: Array) -> Array:
-        return columns @ (curvatures * (move.T @ columns).T[:, None, :]).sum(axis=2) + (2 * ridge * move.T).T
+        return columns @ (curvatures * (move.T @ columns).T[:, None, :]).sum(axis=2) + 2 * ridge.reshape(-1, 1) * move
 
     def precondition(remainder: Array) -> Array:
         return jnp.einsum("cij,ci->jc", factors, jnp.einsum("cij,jc->ci", factors, remainder))

@@ -27,7 +27,7 @@ def low_rank_kmm(S: Array, target_means: Array, ridge: ArrayLike, bound: ArrayLi
     n, size = S.shape
     # The target enters as one more row, and the constraint on the mean as a constant feature without a penalty.
     # That feature absorbs any offset, so centring the others only spares float32 a cancellation.
-    features = jnp.pad(jnp.vstack([S, target_means]) - S.mean(axis=0), ((0, 0), (0, 1)), constant_values=1)
+    features = jnp.pad(jnp.vstack([S, target_means]) - S.mean(axis=0)[None], ((0, 0), (0, 1)), constant_values=1)
     is_target = jnp.arange(n + 1) == n
     penalty = jnp.where(jnp.arange(size + 1) < size, ridge / 2, epsilon(S))
 

@@ -28,7 +28,7 @@ def nystrom_whitening(K: Array, present: Array, tame: bool = False) -> Array:
     With `tame`, a larger jitter keeps the features of a very wide kernel from being mostly rounding errors.
     """
     chex.assert_shape(K, (len(present), len(present)))
-    K = K * present * present[:, None]
+    K = K * present[None] * present[:, None]
     jitter = epsilon(K) ** 0.5 if tame else 4 * epsilon(K) * jnp.trace(K)
     return inverse_factor(K, jnp.where(present > 0, jitter, 1)) * present[None]
 

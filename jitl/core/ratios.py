@@ -46,7 +46,7 @@ def lsif(H: Array, h: Array, ridge: ArrayLike, solver: str = "auto") -> Solution
     unit = safe_divide(jnp.ones_like(unit), jnp.where(unit > epsilon(H) ** 0.5, unit, 0))
     c = (h - ridge) * unit
     upper = 2 * jnp.abs(c).max()
-    problem = BoxQuadratic(unit[:, None] * H * unit, c, 0.0, upper, 0.0, upper)
+    problem = BoxQuadratic(unit[:, None] * H * unit[None], c, 0.0, upper, 0.0, upper)
 
     def in_general() -> Solution:
         x, *rest = solve(problem, solver)
@@ -86,7 +86,7 @@ def rulsif_leave_one_out(
     factor = inverse_factor(H, ridge)
     inverse = factor.T @ factor
     solved_source, solved_target = S @ inverse, T @ inverse
-    base = (m * (inverse @ h) - solved_target) / (m - 1)
+    base = (m * (inverse @ h)[None] - solved_target) / (m - 1)
 
     def dot(a: Array, b: Array) -> Array:
         return (a * b).sum(axis=1, keepdims=True)
@@ -122,7 +122,7 @@ def kmm(
     real, share = jnp.arange(len(K)) < n, n / len(K)
     # No real row's slope is as steep as this at the optimum, so even the bound on the mean cannot lift the padding.
     pull = jnp.where(real, n * target_means + ridge, -3 * (n * jnp.diag(K).max() + ridge))
-    problem = BoxQuadratic(K * real * real[:, None], pull, ridge, bound, share * (1 - slack), share * (1 + slack))
+    problem = BoxQuadratic(K * real[None] * real[:, None], pull, ridge, bound, share * (1 - slack), share * (1 + slack))
     solved = solve(problem, solver)
     if count is None:
         return solved

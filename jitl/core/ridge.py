@@ -66,7 +66,7 @@ def sum_of_models(predict: Callable[[Array, Array], Array], coefficients: Array,
 def ridge_predict(distances: Array, duals: Array, sigmas: Array) -> Array:
     """The sum of several Gaussian-kernel models, `duals` (k, n) and `sigmas` (k,), at squared `distances` (q, n)."""
     chex.assert_shape(duals, (len(sigmas), distances.shape[1]))
-    return sum_of_models(lambda dual, sigma: (gaussian(distances, sigma) * dual).sum(axis=1), duals, sigmas)
+    return sum_of_models(lambda dual, sigma: (gaussian(distances, sigma) * dual[None]).sum(axis=1), duals, sigmas)
 
 
 @precise_jit("panels")
@@ -110,7 +110,7 @@ def held_out_residuals(K: Array, Y: Array, weights: Array, ridge: ArrayLike, lef
 
     def fold(rows: Array) -> Array:
         real = (rows >= 0) & (weights[rows] > 0)
-        block = jnp.where(real[:, None] & real, inverse[rows[:, None], rows], 0)
+        block = jnp.where(real[:, None] & real[None], inverse[rows[:, None], rows], 0)
         return solve_shifted(block, ~real, real[:, None] * dual[rows])
 
     return jax.vmap(fold)(left_out)

@@ -21,7 +21,7 @@ def information_criterion(features: Array, y: Array, ratios: Array, weights: Arr
     """
     chex.assert_shape([y, ratios, weights], (len(features),))
     weighted = jnp.sqrt(weights)[:, None] * features
-    unit = jnp.linalg.norm(weighted, axis=0)
+    unit = jnp.linalg.norm(weighted, axis=0, keepdims=True)
     unit = jnp.where(unit > 0, unit, 1)
     # A pseudo-inverse, so that redundant features cost nothing.
     projector = jnp.linalg.pinv(weighted / unit, rtol=len(y) * epsilon(weighted))
@@ -57,7 +57,7 @@ def squared_mmd_of_rows(kernel: Callable[[Array, Array], Array], X: Array, in_ta
 
 
 def _contrasts(in_target: Array, present: Array | bool, dtype: DTypeLike) -> Array:
-    target, source = ((mask & present).astype(dtype) for mask in (in_target, ~in_target))
+    target, source = ((mask & jnp.atleast_2d(present)).astype(dtype) for mask in (in_target, ~in_target))
     return target / target.sum(axis=1, keepdims=True) - source / source.sum(axis=1, keepdims=True)
 
 

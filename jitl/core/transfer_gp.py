@@ -40,7 +40,7 @@ def conditional_deviance(
     # Rᵀ A⁻¹ R, in a form that is stationary in A⁻¹ R.
     right = jnp.column_stack([K[:n, n:], y[:n]])
     explained = right.T @ solved + solved.T @ (right - K[:n, :n] @ solved - process.source_noise * solved)
-    covariance = (K[n:, n:] - process.correlation**2 * explained[:-1, :-1]) * in_target * in_target[:, None]
+    covariance = (K[n:, n:] - process.correlation**2 * explained[:-1, :-1]) * in_target[None] * in_target[:, None]
     factor = cholesky((covariance + covariance.T) / 2, jnp.where(in_target > 0, process.target_noise, 1))
     errors = solve_triangular(factor, in_target * (y[n:] - process.correlation * explained[:-1, -1]), lower=True)
     count = in_target.sum()

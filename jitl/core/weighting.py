@@ -28,7 +28,7 @@ def joint_points(X: Array, y: Array, label_scale: ArrayLike) -> Array:
 def joint_distances(distances: Array, y_rows: Array, y_columns: Array, label_scale: ArrayLike) -> Array:
     """Squared distances between joint points, from those between their features."""
     chex.assert_shape(distances, (len(y_rows), len(y_columns)))
-    return distances + (label_scale * (y_rows[:, None] - y_columns)) ** 2
+    return distances + (label_scale * (y_rows[:, None] - y_columns[None])) ** 2
 
 
 @precise_jit()
@@ -67,7 +67,7 @@ def ditl_problem(
     """
     chex.assert_shape([distances, joint], (len(y_target), len(source_dual)))
     return NonNegativeRidge(
-        source_dual * gaussian(distances / sigma**2 + joint / eta**2, 1.0), y_target, jnp.asarray(gamma)
+        source_dual[None] * gaussian(distances / sigma**2 + joint / eta**2, 1.0), y_target, jnp.asarray(gamma)
     )
 
 
@@ -80,7 +80,7 @@ def klitl_problem(joint: Array, bump_means: Array, eta: ArrayLike) -> tuple[Mixt
     which distant domains would underflow: log w(z_i) = log (L x)_i + that.
     """
     chex.assert_shape(joint, (None, len(bump_means)))
-    logs = joint * (-0.5 / eta**2) + jnp.log(safe_divide(jnp.ones_like(bump_means), bump_means))
+    logs = joint * (-0.5 / eta**2) + jnp.log(safe_divide(jnp.ones_like(bump_means), bump_means))[None]
     row_logs = logs.max(axis=1)
     share = jnp.full(len(joint), 1 / len(joint), logs.dtype)
     return MixtureLikelihood(jnp.exp(logs - row_logs[:, None]), share), row_logs

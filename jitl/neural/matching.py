@@ -23,7 +23,7 @@ def _floats(values: Array) -> Array:
 
 def _standardised(rows: Array) -> Array:
     """Centred, with a total variance of 1. What varies only by rounding becomes 0."""
-    centred = rows - rows.mean(axis=0)
+    centred = rows - rows.mean(axis=0, keepdims=True)
     spread = jnp.sqrt((centred**2).sum(axis=1).mean())
     return safe_divide(centred, jnp.where(spread < 16 * epsilon(rows) * jnp.abs(rows).max(), 0, spread))
 
@@ -39,8 +39,8 @@ def match_losses(
     chex.assert_rank([source, target], 1)
     values = _standardised(_floats(jnp.concatenate([source, target]))).clip(-_FARTHEST, _FARTHEST)
     centres = jnp.linspace(values.min(), values.max(), _CENTRES, dtype=values.dtype)
-    whitening = nystrom_whitening(gaussian((centres[:, None] - centres) ** 2, width), jnp.ones_like(centres))
-    features = nystrom_features(gaussian((values - centres) ** 2, width), whitening).T
+    whitening = nystrom_whitening(gaussian((centres[:, None] - centres[None]) ** 2, width), jnp.ones_like(centres))
+    features = nystrom_features(gaussian((values - centres[None]) ** 2, width), whitening).T
     return low_rank_kmm(features[: len(source)], features[len(source) :].mean(axis=0), ridge, bound)
 
 
@@ -66,7 +66,7 @@ def match_hidden(
         K *= gaussian(squared_distances(labels[:n], labels), _LABEL_WIDTH)
         means = K[:, n:].mean(axis=1)
     else:
-        same = (y.reshape(len(y), -1)[:n, None] == y.reshape(len(y), -1)).all(axis=2)
+        same = (y.reshape(len(y), -1)[:n, None] == y.reshape(1, len(y), -1)).all(axis=2)
         K *= same
         means = jnp.where(same[:, n:].any(axis=1), K[:, n:].mean(axis=1), K[:, :n].mean(axis=1))
     solved = kmm(K[:, :n], means, n * ridge, bound, 1 - n**-0.5)

@@ -21,7 +21,8 @@ def _swept(tableau: Array, pivot: Array) -> Array:
     """The sweep operator, which is its own inverse."""
     row, here = tableau[pivot], jnp.arange(len(tableau)) == pivot
     edge = jnp.where(here, -1 / row[pivot], row / jnp.abs(row[pivot]))
-    return jnp.where(here[:, None], edge, jnp.where(here, edge[:, None], tableau - (row / row[pivot])[:, None] * row))
+    reduced = tableau - (row / row[pivot])[:, None] * row[None]
+    return jnp.where(here[:, None], edge[None], jnp.where(here[None], edge[:, None], reduced))
 
 
 def pivoted_minimum(Q: Array, c: Array) -> tuple[Array, Array]:
