@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jitl.core.precision import precise_jit
 from jitl.neural.loop import Trained, in_batches, row_count, take, train
 from jitl.neural.steps import (
     Apply,
@@ -23,7 +24,7 @@ from jitl.neural.steps import (
 )
 from jitl.progress import progress_bar
 
-_ratios = jax.jit(ratios_of, static_argnums=0)
+_ratios = precise_jit("apply")(ratios_of)
 
 
 class Learner(NamedTuple):
@@ -32,7 +33,7 @@ class Learner(NamedTuple):
     optimizer: Optimizer
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@precise_jit("apply", "loss")
 def _losses(apply: Apply, loss: Loss, params: Any, batch: tuple) -> Array:
     return losses_and_hidden(apply, loss, params, *batch)[0]
 

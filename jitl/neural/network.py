@@ -11,6 +11,7 @@ from jax import Array
 from sklearn.base import BaseEstimator
 
 from jitl.core.linear_models import LOSSES
+from jitl.core.precision import precise_jit
 from jitl.data.scaling import Scaling
 from jitl.estimators.checks import checked_count, checked_number
 from jitl.neural import Learner
@@ -45,7 +46,7 @@ def _built(layers: Layers, n_inputs: int, n_outputs: int, seed: int) -> tuple[Ap
     return perceptron(layers, n_inputs, n_outputs, jax.random.key(seed))
 
 
-@partial(jax.jit, static_argnums=0)
+@precise_jit("blueprint")
 def _outputs(blueprint: tuple[Apply, Any], X: Array, *leaves: Array) -> Array:
     return outputs_and_hidden(blueprint[0], blueprint[1].unflatten(leaves), X)[0].reshape(len(X), -1)
 

@@ -14,7 +14,7 @@ import optax
 from jax import Array, lax
 
 from jitl.core import Solution
-from jitl.core.precision import safe_divide
+from jitl.core.precision import precise_jit, safe_divide
 from jitl.neural.matching import match_hidden, match_losses
 
 Apply = Callable[[Any, Any], Any]
@@ -65,7 +65,7 @@ def _descended(state: TrainState, gradient: Any, optimizer: Optimizer) -> TrainS
     return TrainState(optax.apply_updates(state.params, updates), optimizer_state, state.steps + 1)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@precise_jit("apply", "loss", "optimizer")
 def _weighted(apply: Apply, loss: Loss, optimizer: Optimizer, state: TrainState, batch: tuple) -> tuple:
     x, y, *given = batch
 
@@ -87,7 +87,7 @@ def weighted_step(apply: Apply, loss: Loss, optimizer: Optimizer) -> Step:
     return partial(_weighted, apply, loss, optimizer)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@precise_jit("apply", "loss", "optimizer", "matching")
 def _dynamic(
     apply: Apply,
     loss: Loss,
@@ -146,7 +146,7 @@ def risk_bound(at_source: Any, losses: Any, at_target: Any, alpha: float = 0.0) 
     return (at_source.clip(min=0) * losses).mean() ** 2 + squares - 2 * at_target.mean()
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@precise_jit("apply", "optimizer")
 def _ratio(apply: Apply, optimizer: Optimizer, alpha: float, state: TrainState, source: tuple, x_target: Any) -> tuple:
     def objective(params: Any) -> tuple[Array, Array]:
         at_source = ratios_of(apply, params, source[0])
