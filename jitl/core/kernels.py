@@ -28,6 +28,7 @@ def squared_distances(X: Array, Y: Array, length_scale: ArrayLike = 1.0) -> Arra
     # The expansion below cancels catastrophically far from the origin. A median is among the rows even beside outliers.
     few = jax.lax.stop_gradient(Y[:: -(-len(Y) // 15)])
     centre = jnp.sort(few, axis=0, stable=False)[None, len(few) // 2]
+    chex.assert_rank([X, Y], 2)
     chex.assert_equal_shape_suffix([X, Y], 1)
     X, Y = _rescaled(X - centre, Y - centre, length_scale)
     norms = (X**2).sum(axis=1)[:, None] + (Y**2).sum(axis=1)[None]
