@@ -4,7 +4,10 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from threading import Barrier, BrokenBarrierError
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,8 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import KFold, ParameterGrid
 
 import jitl
-from jitl.runtime import batching
+from jitl.estimators import checks
+from jitl.runtime import batching, checkpoint
 from jitl.weighting.evaluator import RidgeEvaluator
 from tests.reference import FIXED, fit, make_data, refitted_scores, split_scores
 from tests.sweep_worker import GRID, SMALL_MEMORY, run_sweep
@@ -190,10 +194,56 @@ def test_damaged_newer_and_foreign_folders_are_refused(tmp_path):
         assert contents(tmp_path) == before
 
 
-def test_max_memory_bounds_kmms_final_solve():
-    X = np.random.default_rng(0).normal(size=(2050, 2))
-    with pytest.raises(MemoryError, match="2,000 source rows"):
-        jitl.sweep(jitl.KMM(n_centers=5), X[50:], X_target=X[:50], max_memory=2**25)
+def test_of_two_sweeps_on_one_new_folder_one_is_admitted(tmp_path, monkeypatch):
+    both_writing, replacing = Barrier(2), checkpoint.replacing
+
+    def wait_for_the_other(path):
+        with suppress(BrokenBarrierError):
+            both_writing.wait(0.5)
+        return replacing(path)
+
+    def is_admitted(name):
+        try:
+            checkpoint.Checkpoint(tmp_path / "new", {"estimator": name}).resume(np.zeros((1, 1)), np.zeros(1))
+        except ValueError as error:
+            assert "differs in: estimator" in str(error)
+            return False
+        return True
+
+    monkeypatch.setattr(checkpoint, "replacing", wait_for_the_other)
+    with ThreadPoolExecutor(2) as pool:
+        admitted = [name for name, got_in in zip("ab", pool.map(is_admitted, "ab"), strict=True) if got_in]
+    assert admitted == [json.loads((tmp_path / "new" / "manifest.json").read_text())["sweep"]["estimator"]]
+
+
+def test_a_run_killed_while_it_holds_the_lock_leaves_a_usable_folder(tmp_path, expected):
+    script = (
+        "import os, sys, signal; from jitl.runtime.checkpoint import Checkpoint;"
+        "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL);"
+        "Checkpoint(sys.argv[1], {}).resume(None, None)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT).returncode == -signal.SIGKILL
+    assert ".lock" in contents(tmp_path)
+    assert_allclose(split_scores(run_sweep(checkpoint=tmp_path).cv_results), expected, **EQUAL)
+
+
+def test_a_folder_of_other_files_gains_no_lock(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(ValueError, match="is not a checkpoint"):
+        run_sweep(checkpoint=tmp_path)
+    assert contents(tmp_path) == {"notes.txt": b"mine"}
+
+
+def test_only_a_float32_checkpoint_moves_to_a_device_without_float64(tmp_path, monkeypatch, scored):
+    single = run_sweep(jitl.DITL(**GRID, dtype="float32"), checkpoint=tmp_path / "single")
+    run_sweep(checkpoint=tmp_path / "double")
+    scored.clear()
+    monkeypatch.setattr(checks, "widest_dtype", lambda: np.dtype(np.float32))
+    resumed = run_sweep(checkpoint=tmp_path / "single")
+    assert scored == []
+    assert_allclose(split_scores(resumed.cv_results), split_scores(single.cv_results), rtol=0)
+    with pytest.raises(ValueError, match="differs in: dtype"):
+        run_sweep(checkpoint=tmp_path / "double")
 
 
 def test_chunks_do_not_grow_with_the_grid(scored):

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from jitl.atomic import replacing
 
 _FORMAT, _VERSION = "jitl sweep checkpoint", 2
-_MANIFEST = "manifest.json"
+_MANIFEST, _LOCK = "manifest.json", ".lock"
+# The lock is held for one small write, so a longer wait means that something is stuck.
+_LOCK_SECONDS = 60
 
 
 class Checkpoint:
@@ -23,15 +26,9 @@ class Checkpoint:
 
     def resume(self, errors: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Claim the folder, and fill in the rows that it holds."""
-        if (self.folder / _MANIFEST).is_file():
-            self._check()
-        elif self.folder.is_file() or any(not path.name.startswith(".") for path in self.folder.glob("*")):
-            raise self._refusal("exists and is not a checkpoint")
-        else:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            manifest = json.dumps({"format": _FORMAT, "version": _VERSION, "sweep": self.identity}, indent=1)
-            with replacing(self.folder / _MANIFEST) as file:
-                file.write(manifest.encode())
+        if not (self.folder / _MANIFEST).is_file():
+            self._claim()
+        self._check()
         for path in self.folder.glob("chunk-*.npz"):
             try:
                 with path.open("rb") as file, np.load(file, allow_pickle=False) as chunk:
@@ -67,6 +64,20 @@ class Checkpoint:
         with replacing(self.folder / f"chunk-{indices[0]:09d}.npz") as file:
             np.savez(file, indices=indices, errors=errors, status=status)
         return ()
+
+    def _claim(self) -> None:
+        """Write the manifest, unless another sweep is first. The system frees the lock of a process that is killed."""
+        manifest = self.folder / _MANIFEST
+        is_used = self.folder.is_file() or any(not path.name.startswith(".") for path in self.folder.glob("*"))
+        # Another sweep may have claimed the folder just now. Its manifest comes before all its other files.
+        if is_used and not manifest.is_file():
+            raise self._refusal("exists and is not a checkpoint")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / _LOCK, timeout=_LOCK_SECONDS):
+            if not manifest.is_file():
+                content = json.dumps({"format": _FORMAT, "version": _VERSION, "sweep": self.identity}, indent=1)
+                with replacing(manifest) as file:
+                    file.write(content.encode())
 
     def _check(self) -> None:
         try:
