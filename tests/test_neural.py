@@ -1,5 +1,7 @@
 """The pure steps of `jitl.neural`."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 
 from jitl import core, neural
+from jitl.neural import alternation, network
 from jitl.neural.flow import untrained_flows
 from jitl.neural.recombination import Novelty, combinations, recombined
 from tests.test_devices import check_lowers
@@ -72,6 +75,7 @@ def test_hidden_matching_gives_each_class_its_share_in_the_target():
     assert_allclose(weights / weights[-1], np.repeat([3, 0.5, 1], [10, 20, 10]), rtol=0.05)
 
 
+@pytest.mark.usefixtures("explicit_ranks")
 @pytest.mark.parametrize("matching", ["loss", "hidden"])
 def test_a_diw_step_descends_the_weighted_loss_and_stays_on_the_device(matching):
     (source, target), params = batches(), np.float32([0.8, 0.1, 0])
@@ -83,8 +87,16 @@ def test_a_diw_step_descends_the_weighted_loss_and_stays_on_the_device(matching)
     assert weights[:15].mean() < 0.8 * weights[15:].mean()
     assert_allclose(loss, np.mean(weights * errors**2), rtol=1e-5)
     assert_allclose(after.params, params - 0.1 * 2 * (weights * errors) @ source[0] / 40, atol=1e-6)
-    with jax.default_matmul_precision("highest"):
-        check_lowers(step, (state, source, target))
+    check_lowers(step, (state, source, target))
+
+
+def test_the_other_network_programs_ask_for_the_highest_precision():
+    (source, target), state = batches(), neural.init(np.ones(3, "f"), SGD)
+    check_lowers(neural.weighted_step(linear, squared, SGD), (state, source))
+    check_lowers(neural.ratio_step(linear, SGD), (state, source, target[0]))
+    check_lowers(partial(alternation._ratios, linear), (state.params, source[0]))
+    check_lowers(partial(alternation._losses, linear, squared), (state.params, source))
+    check_lowers(partial(network._outputs, (linear, jax.tree.structure(0))), (source[0], state.params))
 
 
 def test_a_batch_without_weight_changes_nothing():

@@ -2,6 +2,7 @@ import json
 import pickle
 from dataclasses import is_dataclass
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -82,6 +83,30 @@ def test_a_fresh_model_comes_back_unchanged(name, tmp_path):
     if hasattr(model, "predict"):
         X_new = rich_table(9, 1)[0].assign(row=1)
         assert_array_equal(loaded.predict(X_new), model.predict(X_new))
+
+
+CALLERS_SETTINGS = {
+    "jax_numpy_rank_promotion": "raise",
+    "jax_numpy_dtype_promotion": "strict",
+    "jax_default_matmul_precision": "bfloat16",
+    "jax_default_prng_impl": "rbg",
+    "jax_debug_nans": True,
+    "jax_debug_infs": True,
+}
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_the_callers_jax_settings_change_no_answer(name):
+    """Set for the whole process, so that worker threads see them too."""
+    expected, before = saved_models.answers(name, saved_models.fitted(name)), dict(jax.config.values)
+    try:
+        for setting, value in CALLERS_SETTINGS.items():
+            jax.config.update(setting, value)
+        assert saved_models.answers(name, saved_models.fitted(name)) == expected
+        assert jax.config.jax_numpy_rank_promotion == "raise"
+    finally:
+        for setting in CALLERS_SETTINGS:
+            jax.config.update(setting, before[setting])
 
 
 def test_a_blend_keeps_its_tails_and_its_hand_over(tmp_path):

@@ -61,9 +61,10 @@ def _low_rank(basis: LearntBasis, whitening: Array, moments: Array, probes: Arra
 def check_memory(stream: Stream, n_rows: int, n_features: int, n_centres: int | None) -> None:
     """Refuse a process that cannot fit."""
     size = padded_size(min(n_rows, n_centres or n_rows))
-    needed = 5 * size**2 if n_centres is None else low_rank_numbers(n_rows, 2 * n_features, size) + 4 * _LANES * size**2
+    needed, on_host = (5 * size**2, 0) if n_centres is None else low_rank_numbers(n_rows, 2 * n_features, size)
+    needed += 0 if n_centres is None else 4 * _LANES * size**2
     remedy = "give n_centers a smaller number, or use a sample of the rows"
-    stream.hardware.spare_numbers(needed, stream.dtype, f"{n_rows:,} rows with {size:,} centres", remedy)
+    stream.hardware.spare_numbers(needed, stream.dtype, f"{n_rows:,} rows with {size:,} centres", remedy, on_host)
 
 
 def regress(

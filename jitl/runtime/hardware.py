@@ -3,20 +3,21 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
-import psutil
 import scipy.linalg  # noqa: F401  (JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited)
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from threadpoolctl import ThreadpoolController
 
 from jitl.core.precision import precise_jit
+from jitl.runtime.memory import check_fits, device_memory, host_memory
 from jitl.runtime.policy import Policy
+from jitl.runtime.settings import standard_settings
 
 # Before 0.10, jax needs to be told to use the CPU's widest vectors, and has an older code generator. That one
 # compiles in two thirds of the time, but some of its loops are several times slower.
@@ -26,8 +27,6 @@ program_jit: Any = partial(
     precise_jit, compiler_options=_WIDE | {"xla_cpu_use_fusion_emitters": False} if _IS_OLD else None
 )
 bulk_jit: Any = partial(precise_jit, compiler_options=_WIDE if _IS_OLD else None)
-# For an accelerator whose allocator does not say.
-_ASSUMED_MEMORY = 16 * 2**30
 
 
 def default_device() -> jax.Device:
@@ -52,45 +51,42 @@ def policy_for(devices: Sequence[jax.Device]) -> Policy:
     return Policy(is_cpu(devices[0]), len(devices), len({device.process_index for device in devices}) == 1)
 
 
-def _memory_of(device: jax.Device) -> int:
-    if device.platform == "cpu":
-        return int(psutil.virtual_memory().total // jax.local_device_count("cpu"))
-    return int((device.memory_stats() or {}).get("bytes_limit") or _ASSUMED_MEMORY)
-
-
 @dataclass(frozen=True)
 class Hardware:
     """Some devices, and the bytes that may be used on each."""
 
     devices: tuple[jax.Device, ...]
     memory: int
+    host_memory: int = field(default_factory=host_memory)
 
     @classmethod
     def one_device(cls) -> "Hardware":
-        return cls((default_device(),), _memory_of(default_device()))
+        return cls((default_device(),), device_memory(default_device()))
 
     @classmethod
     def for_fit(cls, streams: bool) -> "Hardware":
         """Streamed rows are shared among this process's devices, unless `jax.default_device` names one."""
         if not streams or isinstance(jax.config.jax_default_device, jax.Device):
             return cls.one_device()
-        return cls(tuple(jax.local_devices(backend=default_device().platform)), _memory_of(default_device()))
+        return cls(tuple(jax.local_devices(backend=default_device().platform)), device_memory(default_device()))
 
     @classmethod
-    def all_devices(cls, max_memory: int | None) -> "Hardware":
+    def all_devices(cls) -> "Hardware":
         """Every device of every process. All processes must call this, and get the same answer."""
-        memory = _memory_of(default_device()) if max_memory is None else max_memory
+        sizes = [device_memory(default_device()), host_memory()]
         if jax.process_count() > 1:
-            memory = int(multihost_utils.process_allgather(np.int32(memory >> 16)).min()) << 16
-        return cls(tuple(jax.devices(default_device().platform)), memory)
+            coarse = np.array([min(size >> 16, 2**31 - 1) for size in sizes], np.int32)
+            sizes = [int(size) << 16 for size in multihost_utils.process_allgather(coarse).min(axis=0)]
+        return cls(tuple(jax.devices(default_device().platform)), *sizes)
 
-    def spare_numbers(self, needed: int, dtype: np.dtype, work: str, remedy: str) -> int:
-        """How many more numbers fit beside those `needed`. Work that cannot fit is refused before it allocates."""
-        if needed * dtype.itemsize > self.memory:
-            raise MemoryError(
-                f"{work} need {needed * dtype.itemsize / 2**30:.3g} GiB in {dtype}, and {self.memory / 2**30:.3g} GiB "
-                f"may be used (the device's memory, or max_memory): {remedy}."
-            )
+    def spare_numbers(self, needed: int, dtype: np.dtype, work: str, remedy: str, on_host: int = 0) -> int:
+        """How many more numbers fit beside those `needed`. Work that cannot fit is refused before it allocates.
+
+        `on_host` counts further numbers, which never leave the host.
+        """
+        needed += on_host if self.policy.is_cpu else 0
+        check_fits(needed, dtype, self.memory, "the device's memory, or max_memory", work, remedy)
+        check_fits(on_host, np.dtype(np.float64), self.host_memory, "the host's memory", work, remedy)
         return self.memory // dtype.itemsize - needed
 
     @property
@@ -115,10 +111,11 @@ def _release_blas() -> None:
 
 @contextmanager
 def own_settings(dtype: np.dtype) -> Iterator[None]:
-    """Compute in `dtype`, outside any mesh that the caller has set."""
+    """Compute in `dtype`, under `standard_settings` and outside any mesh that the caller has set."""
     in_mesh = not jax.sharding.get_abstract_mesh().empty
     with (
         jax.enable_x64(dtype == np.float64),
+        standard_settings(),
         jax.set_mesh(Mesh(np.empty((), object), ())) if in_mesh else nullcontext(),
     ):
         yield

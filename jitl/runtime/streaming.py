@@ -24,9 +24,9 @@ _FEW_COLUMNS, _MANY_COLUMNS = 16, 128
 _BLOCKS_PER_ROUND = 8
 
 
-def low_rank_numbers(n_rows: int, n_features: int, n_centres: int) -> int:
-    """About the most that a low-rank fit holds: sums and their factors, a block, and some vectors beside the rows."""
-    return 12 * n_centres**2 + 4 * min(n_rows, LARGE_BLOCK) * n_centres + (32 + 2 * n_features) * n_rows
+def low_rank_numbers(n_rows: int, n_features: int, n_centres: int) -> tuple[int, int]:
+    """About the most that a low-rank fit holds on a device (sums, factors, a block) and on the host (rows, vectors)."""
+    return 12 * n_centres**2 + 4 * min(n_rows, LARGE_BLOCK) * n_centres, (32 + 2 * n_features) * n_rows
 
 
 class GaussianBasis(NamedTuple):

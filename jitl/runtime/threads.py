@@ -10,6 +10,8 @@ from typing import Any
 
 import jax
 
+from jitl.runtime.settings import standard_settings
+
 _busy = threading.local()
 
 
@@ -20,7 +22,7 @@ def _workers(count: int) -> Iterator[Callable[..., Future]]:
 
     def as_the_caller(function: Callable[..., Any], *arguments: Any) -> Any:
         # Each thread has its own JAX settings.
-        with jax.enable_x64(x64), jax.default_device(device):
+        with jax.enable_x64(x64), jax.default_device(device), standard_settings():
             return function(*arguments)
 
     try:

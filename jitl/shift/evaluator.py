@@ -42,7 +42,8 @@ class ShiftStudy:
 
     def with_centres(self, count: int) -> "ShiftStudy":
         """0 is the exact path. The count itself is the user's on either."""
-        return replace(self, streams=bool(count))
+        final_size = self.final_size if count or not self.final_size else len(self.X_source)
+        return replace(self, streams=bool(count), final_size=final_size)
 
     @cached_property
     def sample(self) -> "ShiftStudy":
@@ -114,16 +115,16 @@ class ShiftEvaluator(Evaluator):
         if size := study.final_size:
             work = f"{len(study.X_source):,} source rows with {size:,} centres"
             hardware.spare_numbers(
-                size * (4 * size + 2 * LARGE_BLOCK * study.streams),
+                padded_size(size) * (5 * padded_size(size) + 3 * LARGE_BLOCK),
                 study.dtype,
                 work,
                 "lower n_centers, or use a sample of the source",
             )
         if study.streams:
             n, m, size = len(study.X_source), len(study.X_target), min(study.n_centres, len(study.X_target))
-            needed = 3 * (n + m) * study.X_source.shape[1] + study.method.target_matrices * m * size
+            needed, on_host = study.method.target_matrices * m * size, 3 * (n + m) * study.X_source.shape[1]
             work = f"{n:,} source and {m:,} target rows with {size:,} centres"
-            hardware.spare_numbers(needed, study.dtype, work, "lower n_centers, or use a sample of the target")
+            hardware.spare_numbers(needed, study.dtype, work, "lower n_centers, or use a sample of the target", on_host)
         study = study.sample
         self.n_scores, self.shared_first = study.method.score_count(len(study.splits)), study.method.widths
         rows, folds = padded_size(len(study.X_source)) + padded_size(len(study.X_target)), 1 + len(study.splits)

@@ -17,6 +17,7 @@ from sklearn.utils.validation import has_fit_parameter
 from jitl.data.arguments import warn
 from jitl.runtime.checkpoint import Checkpoint
 from jitl.runtime.hardware import Hardware, computing_in
+from jitl.runtime.memory import memory_budget
 from jitl.runtime.processes import on_first_process, same_on_all_processes
 from jitl.tuning.estimator import LOW_RANK, Plan, TunedEstimator
 from jitl.tuning.settings import as_params
@@ -91,8 +92,8 @@ def sweep(
         raise ValueError(
             "Every process must call sweep with the same estimator and data, and all or none with a checkpoint."
         )
-    with computing_in(plan.study.dtype):
-        hardware = Hardware.all_devices(None if max_memory is None else int(max_memory))
+    with computing_in(plan.study.dtype), memory_budget(None if max_memory is None else int(max_memory)):
+        hardware = Hardware.all_devices()
         saved = None
         if checkpoint is not None:
             plan, saved = _as_begun(estimator, plan, Checkpoint(checkpoint, identity), lambda e: e._plan(X, y, **data))

@@ -41,10 +41,10 @@ def spare_numbers(task: Task, hardware: Hardware) -> int:
     if task.n_centres is None:
         remedy = "the exact path holds their count squared, so use a sample of the rows, or n_centers where it exists"
         return hardware.spare_numbers(_MATRICES_HELD * size**2, task.dtype, work, remedy)
-    needed = low_rank_numbers(sum(counts), task.source.X.shape[1], size)
+    needed, on_host = low_rank_numbers(sum(counts), task.source.X.shape[1], size)
     needed += _MATRICES_HELD * min(counts[1], sample_size(task.n_centres)) * bumps[0] + 6 * len(task.splits) * counts[1]
     remedy = "lower n_centers, or use a sample of the rows"
-    return hardware.spare_numbers(needed, task.dtype, f"{work} with up to {size:,} centres", remedy)
+    return hardware.spare_numbers(needed, task.dtype, f"{work} with up to {size:,} centres", remedy, on_host)
 
 
 class Workspace:

@@ -1,0 +1,97 @@
+"""What memory work may take, and where it is charged."""
+
+from types import SimpleNamespace
+
+import jax
+import pytest
+
+import jitl
+from jitl.runtime import hardware, memory
+from jitl.runtime.batching import Batcher
+from jitl.runtime.hardware import Hardware
+from tests.reference import FIXED, fit, make_data
+
+GIB = 2**30
+V1 = "36 27 0:33 {} MOUNT/memory rw,relatime shared:9 - cgroup cgroup rw,memory"
+V2 = "37 27 0:34 {} MOUNT/unified rw,relatime - cgroup2 cgroup2 rw"
+V1_UNLIMITED = 9223372036854771712
+
+
+@pytest.mark.parametrize(
+    ("groups", "mounts", "limits", "expected"),
+    [
+        (["0::/"], [V2.format("/")], {"unified": 2 * GIB}, 2),
+        (["0::/"], [V2.format("/")], {"unified": "max"}, 64),
+        (["0::/"], [V2.format("/")], {"unified": 100 * GIB}, 64),
+        (
+            ["0::/job/step/task"],
+            [V2.format("/")],
+            {"unified/job": 3 * GIB, "unified/job/step": 5 * GIB, "unified/job/step/task": "max", "unified/other": GIB},
+            3,
+        ),
+        (
+            ["5:cpu,cpuacct:/other", "4:memory:/job/step", "0::/"],
+            [V2.format("/"), V1.format("/")],
+            {"memory": V1_UNLIMITED, "memory/job": 4 * GIB, "memory/job/step": V1_UNLIMITED, "memory/other": GIB},
+            4,
+        ),
+        (["4:memory:/docker/a/inner"], [V1.format("/docker/a")], {"memory": 8 * GIB, "memory/inner": 6 * GIB}, 6),
+        (["4:memory:/docker/b"], [V1.format("/docker/a")], {"memory": GIB}, 64),
+        (None, None, {}, 64),
+    ],
+    ids=["container", "no limit", "above the machine's", "v2 job", "v1 job", "v1 container", "another's", "not Linux"],
+)
+def test_the_tightest_limit_around_the_process_counts(tmp_path, monkeypatch, groups, mounts, limits, expected):
+    if groups:
+        (tmp_path / "cgroup").write_text("\n".join(groups))
+        (tmp_path / "mountinfo").write_text("\n".join(mounts).replace("MOUNT", str(tmp_path)))
+    for folder, limit in limits.items():
+        (tmp_path / folder).mkdir(parents=True)
+        name = "memory.max" if folder.startswith("unified") else "memory.limit_in_bytes"
+        (tmp_path / folder / name).write_text(f"{limit}\n")
+    monkeypatch.setattr(memory, "_PROCESS", tmp_path)
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GIB))
+    assert Hardware.one_device().host_memory == expected * GIB
+    assert memory.device_memory(jax.devices("cpu")[0]) == expected * GIB // jax.local_device_count("cpu")
+
+
+@pytest.mark.parametrize(
+    "estimator", [jitl.WeightedKernelRidge(sigma=2, ridge=1, n_centers=10), jitl.ULSIF(sigma=2, ridge=1, n_centers=10)]
+)
+def test_streamed_rows_are_charged_to_the_host(monkeypatch, estimator):
+    data, small, devices = make_data(n_source=400_000), 16 * 2**20, (hardware.default_device(),)
+    study = estimator._plan(data.X_source, data.y_source, X_target=data.X_target, **labels(estimator, data)).study
+    monkeypatch.setattr(hardware, "is_cpu", lambda _: False)
+    study.evaluator(Hardware(devices, small, GIB))
+    with pytest.raises(MemoryError, match="the host's memory"):
+        study.evaluator(Hardware(devices, GIB, small))
+    monkeypatch.setattr(hardware, "is_cpu", lambda _: True)
+    with pytest.raises(MemoryError, match="max_memory"):
+        study.evaluator(Hardware(devices, small, GIB))
+
+
+def labels(estimator, data):
+    return {} if isinstance(estimator, jitl.ULSIF) else {"y_target": data.y_target}
+
+
+@pytest.mark.parametrize(
+    ("n_source", "n_target", "measured"),
+    # The most bytes that one program of the final solve takes on CPU, by XLA's own count.
+    [(600, 50, 14_000_000), (300, 8000, 13_000_000), (4000, 50, 29_600_000)],
+    ids=["its matrices", "a block of the target", "streamed"],
+)
+def test_kmms_final_solve_is_refused_what_it_would_exceed(rng, n_source, n_target, measured):
+    source, target = rng.normal(size=(n_source, 2)), rng.normal(size=(n_target, 2))
+    with pytest.raises(MemoryError, match=f"{n_source:,} source rows.*max_memory"):
+        jitl.sweep(jitl.KMM(n_centers=5), source, X_target=target, max_memory=measured)
+
+
+@pytest.mark.parametrize("estimator", [jitl.KMM(sigma=2, ridge=1), jitl.KLITL(**FIXED)])
+def test_every_stage_of_a_sweep_and_no_later_fit_plans_within_max_memory(monkeypatch, data, estimator):
+    budgets, begin = set(), Batcher.__init__
+    monkeypatch.setattr(Batcher, "__init__", lambda self, on, *rest: budgets.add(on.memory) or begin(self, on, *rest))
+    jitl.sweep(estimator, *data[:2], X_target=data.X_target, y_target=data.y_target, max_memory=10**7)
+    assert budgets == {10**7}
+    budgets.clear()
+    fit(estimator, data)
+    assert budgets == {Hardware.one_device().memory} != {10**7}
