@@ -3,6 +3,7 @@
 import sys
 import warnings
 from argparse import Namespace
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from jitl.files.tables.features import known_features
 from jitl.files.tables.rows import without_notes, without_totals
 from jitl.files.tables.sheet import Sheet
 from jitl.files.tables.writing import write_rows, write_table
+from jitl.runtime.cluster import join_job, output_to_standard_error
 
 _KIND_NOTES = {"category": " (text)", "date": " (date)", "duration": " (time)", "unused": " (not used)"}
 
@@ -131,13 +133,14 @@ def weights(options: Namespace) -> None:
 
 def sweep(options: Namespace) -> None:
     if options.distributed:
-        jax.distributed.initialize()
+        join_job(options.coordinator, options.processes, options.process_id, options.listen)
     estimator = estimator_of(options.method or "DITL", options.settings)
     problem = Problem.of(estimator, read_sheets(options), options)
     memory = None if options.max_memory is None else options.max_memory * 2**30
-    result = jitl.sweep(
-        estimator, problem.X, problem.y, checkpoint=options.checkpoint, max_memory=memory, **problem.data
-    )
+    with output_to_standard_error() if options.distributed else nullcontext():
+        result = jitl.sweep(
+            estimator, problem.X, problem.y, checkpoint=options.checkpoint, max_memory=memory, **problem.data
+        )
     if jax.process_index():
         return
     table = pd.DataFrame({name: column for name, column in result.cv_results.items() if name != "params"})

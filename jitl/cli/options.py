@@ -48,6 +48,13 @@ def _setting(text: str) -> tuple[str, Any]:
     )
 
 
+def _address(text: str) -> str:
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise argparse.ArgumentTypeError(f"expected HOST:PORT, such as 127.0.0.1:7000, got {text!r}")
+    return text
+
+
 def _spelled_as(names: Sequence[str]) -> Callable[[str], str]:
     known = {name.lower(): name for name in names}
     return lambda text: known.get(text.lower().replace("-", "").replace("_", ""), text)
@@ -115,7 +122,12 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
     sweep.add_argument("--save", type=Path, metavar="MODEL.npz", help="where to save the best model")
     sweep.add_argument("--checkpoint", metavar="FOLDER", help="keeps finished work; the same command resumes from it")
     sweep.add_argument("--max-memory", type=float, metavar="GIB", help="for arrays, on each device")
-    sweep.add_argument("--distributed", action="store_true", help="join the other processes of a Slurm, MPI or TPU job")
+    job = sweep.add_argument_group("several processes").add_argument
+    job("--distributed", action="store_true", help="join the other processes of a Slurm, Open MPI or TPU job")
+    job("--coordinator", type=_address, metavar="HOST:PORT", help="without such a job: the address of process 0")
+    job("--processes", type=int, metavar="COUNT", help="without such a job: how many there are")
+    job("--process-id", type=int, metavar="INDEX", help="without such a job: which this is, from 0")
+    job("--listen", type=_address, metavar="HOST:PORT", help="where process 0 listens (default: on every interface)")
 
     demo = command("demo", "compare the methods on real data, and draw the paper's toy problem")
     demo.add_argument("--splits", type=int, default=10, help="how many random splits to average (default: %(default)s)")
@@ -131,6 +143,12 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
         refuse(f"--splits must be at least 2, got {options.splits}")
     if not 0 < given.get("confidence", 0.5) < 1:
         refuse(f"--confidence must lie between 0 and 1, such as 0.9; got {options.confidence:g}")
+    for name in ("coordinator", "processes", "process_id", "listen"):
+        if given.get(name) is not None and not options.distributed:
+            refuse(f"--{name.replace('_', '-')} needs --distributed")
+    count, index = given.get("processes"), given.get("process_id")
+    if count is not None and index is not None and not 0 <= index < count:
+        refuse(f"--process-id must be from 0 to one less than --processes, got {index}")
     try:
         codecs.lookup(given.get("encoding", "utf-8"))
     except LookupError:
