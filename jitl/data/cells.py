@@ -113,6 +113,8 @@ def _check_text(table: Table, position: int, with_numbers: Table | None) -> None
 
 def _read(column: pd.Series, kind: str, zone: str | None, spellings: dict[str, int] | None) -> np.ndarray | float:
     if spellings is not None:
+        # pandas 2.2 gives the gaps of an Arrow dictionary no code.
+        column = column.astype(object) if isinstance(column.dtype, pd.ArrowDtype) and column.hasnans else column
         codes, values = pd.factorize(column, use_na_sentinel=False)
         return np.array([spellings.setdefault(spelled(value), len(spellings)) for value in values.tolist()])[codes]
     if kind == "unused" or column.isna().all():
