@@ -95,3 +95,11 @@ def test_every_stage_of_a_sweep_and_no_later_fit_plans_within_max_memory(monkeyp
     budgets.clear()
     fit(estimator, data)
     assert budgets == {Hardware.one_device().memory} != {10**7}
+
+
+def test_kmm_resumed_on_the_exact_path_is_charged_for_all_rows(rng):
+    plan = jitl.KMM(n_centers=5)._plan(rng.normal(size=(4000, 2)), None, X_target=rng.normal(size=(50, 2)))
+    available = Hardware((hardware.default_device(),), GIB // 8)
+    plan.study.evaluator(available)
+    with pytest.raises(MemoryError, match="with 4,000 centres"):
+        plan.with_centres(0).study.evaluator(available)

@@ -18,7 +18,7 @@ _budget: ContextVar[int | None] = ContextVar("budget", default=None)
 
 def _own_cgroups(process: Path) -> Iterator[tuple[Path, PurePosixPath, str]]:
     """For cgroups v1 and v2: where they are mounted, the process's group below that, and the file of a limit."""
-    groups = {}
+    groups: dict[str, PurePosixPath] = {}
     for line in (process / "cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         groups |= dict.fromkeys(controllers.split(","), PurePosixPath(group))
