@@ -130,14 +130,14 @@ def test_shift_test_sees_levels_weekdays_and_words(rng):
 def test_a_targets_own_levels_are_learnt(rng):
     source = shops(rng, 600, [f"old{i}" for i in range(100)], np.zeros(100))
     target, new = (shops(rng, n, list("ABC"), [0, 10, 20]) for n in (45, 200))
-    assert rmse(fit_pairs(source, target), new) < 0.5
+    assert rmse(fit_pairs(source, target), new) < 0.35
 
 
 @pytest.mark.parametrize(("count", "rows"), [(50, 600), (120, 880)])
 def test_many_levels_are_learnt_from_the_source(rng, count, rows):
     levels, effects = [f"state{i}" for i in range(count)], rng.normal(0, 5, count)
     source, target, new = (shops(rng, n, levels, effects) for n in (rows, 50, 500))
-    assert rmse(fit_pairs(source, target), new) < 0.5
+    assert rmse(fit_pairs(source, target), new) < 0.16
 
 
 def test_a_thousand_levels_stay_apart_in_few_columns(rng):
@@ -203,7 +203,7 @@ def texts(rng, n, share=0.3, effect=2.0):
 
 def test_free_text_helps_if_it_can(rng):
     source, target, new = (texts(rng, n) for n in (400, 40, 300))
-    assert rmse(fit_pairs(source, target), new) < 0.25
+    assert rmse(fit_pairs(source, target), new) < 0.18
 
 
 def test_idle_text_and_ids_change_nothing(rng):
@@ -260,7 +260,7 @@ def test_weights_for_a_later_period_use_its_cycles(rng):
     X, later = pd.DataFrame({"day": days[:200]}), pd.DataFrame({"day": days[200:][days[200:].day_of_week >= 3]})
     with pytest.warns(UserWarning, match=r"dates in \['day'\] lie outside"):
         weights = jitl.ClassifierRatio().fit(X, X_target=later).weights_
-    assert weights[days[:200].day_of_week < 3].mean() < 0.3
+    assert weights[days[:200].day_of_week < 3].mean() < 0.05
 
 
 def test_columns_that_one_domain_lacks(rng):
@@ -276,7 +276,7 @@ def test_columns_that_one_domain_lacks(rng):
         stacked = jitl.TransferRegressor().fit(
             pd.concat([Xs, Xt])[[*"abc", "old"]], np.r_[ys, yt], sample_domain=np.repeat([0, -1], [400, 40])
         )
-    assert rmse(model, (Xn, yn)) < 0.3
+    assert rmse(model, (Xn, yn)) < 0.15
     assert list(model.feature_names_in_) == list("abc")
     for predictions in (model.predict(Xn.assign(old=1)), model.predict(Xn.to_numpy()), stacked.predict(Xn)):
         assert_allclose(predictions, model.predict(Xn))
@@ -288,7 +288,7 @@ def test_a_seldom_measured_column_is_learnt(rng):
         return np.c_[X, np.where(measured, z, np.nan)], y + measured * (z - 50) / 4
 
     source, target, new = rows(800, 0.11), rows(40, 0), rows(200, 1)
-    assert rmse(fit_pairs(source, target), new) < 0.5
+    assert rmse(fit_pairs(source, target), new) < 0.15
     assert rmse(fit_pairs(source, target, jitl.WeightedKernelRidge(source_strength=1)), new) < 1
 
 

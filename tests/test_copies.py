@@ -55,9 +55,9 @@ def test_copies_leave_the_folds_stratified():
 def test_random_labels_cannot_be_predicted_from_their_copies():
     rng = np.random.default_rng(0)
     X, y = np.tile(rng.normal(size=(15, 3)), (4, 1)), np.tile(rng.normal(size=15), 4)
-    assert -jitl.WeightedKernelRidge().fit(X, y).cv_results_["mean_test_score"].max() > 0.3 * y.var()
-    assert jitl.TransferRegressor().fit(X, y).report().error > 0.3 * y.var()
-    assert jitl.ImportanceWeighted(DecisionTreeClassifier()).fit(X, y > 0).cv_results_["mean_test_score"] < -0.1
+    assert -jitl.WeightedKernelRidge().fit(X, y).cv_results_["mean_test_score"].max() > 0.9 * y.var()
+    assert jitl.TransferRegressor().fit(X, y).report().error > 0.9 * y.var()
+    assert jitl.ImportanceWeighted(DecisionTreeClassifier()).fit(X, y > 0).cv_results_["mean_test_score"] < -0.35
 
 
 @pytest.mark.parametrize("by_groups", [False, True])

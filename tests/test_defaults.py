@@ -47,11 +47,11 @@ def test_fits_repeat_exactly(data, method):
     ("change", "limit"),
     [
         (lambda d: d, 0.7),
-        (lambda d: d._replace(y_source=-d.y_source), 1.1),
-        (lambda d: d._replace(y_source=d.y_source[::-1]), 1.1),
-        (lambda d: d._replace(y_source=0 * d.y_source + 7), 1.1),
-        (lambda d: d._replace(X_source=d.X_source + 1e4), 1.1),
-        (lambda d: d._replace(y_source=d.y_source + 1e4), 1.1),
+        (lambda d: d._replace(y_source=-d.y_source), 1),
+        (lambda d: d._replace(y_source=d.y_source[::-1]), 1),
+        (lambda d: d._replace(y_source=0 * d.y_source + 7), 1),
+        (lambda d: d._replace(X_source=d.X_source + 1e4), 1),
+        (lambda d: d._replace(y_source=d.y_source + 1e4), 1),
     ],
     ids=["related", "mirrored", "shuffled", "constant", "far features", "far labels"],
 )
@@ -89,7 +89,7 @@ AWKWARD = {
 def test_awkward_data_fit_well(data, method, case, dtype):
     data = AWKWARD[case](data)
     model = fit(method(dtype=dtype), data)
-    assert error(model, data) < 0.6 * data.y_test.var()
+    assert error(model, data) < (0.3 if case == "far source" else 0.17) * data.y_test.var()
     assert model.weights_.min() >= 0
     assert_allclose(model.weights_.mean(), 1, rtol=1e-4)
 
@@ -105,7 +105,10 @@ def test_constant_labels_and_features_give_the_mean(data, method):
 @pytest.mark.parametrize("method", [DITL, KLITL])
 def test_one_row_of_either_domain_is_enough(data, method, procedure):
     for few in (with_target_rows(data, [0]), data._replace(X_source=data.X_source[:1], y_source=data.y_source[:1])):
-        assert error(fit(method(procedure=procedure), few), data) < 3 * data.y_test.var()
+        model = fit(method(procedure=procedure), few)
+        # The paper's DITL may give every source row a weight of 0, and then has one label to go by.
+        limit = 0.3 if model.weights_.any() or len(few.y_target) > 1 else 1
+        assert error(model, data) < limit * data.y_test.var()
 
 
 @every_method

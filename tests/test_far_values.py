@@ -29,10 +29,10 @@ def test_scattered_markers_are_harmless(rng, marker):
         pytest.warns(UserWarning, match="1 of the target's"),
     ):
         model = fit_pairs(source, target, jitl.TransferRegressor(cv=KFold(4)))
-    assert rmse(model, new) < 0.2
+    assert rmse(model, new) < 0.13
     assert model.report().n_scored == 39
     assert not model.weights_[::50].any()
-    assert abs(model.predict([[0, marker, 0]])[0]) < 2
+    assert abs(model.predict([[0, marker, 0]])[0]) < 0.3
 
 
 @pytest.mark.parametrize("effect", [np.log, np.sqrt, np.copy])
@@ -64,7 +64,7 @@ def test_a_frequent_marker_that_means_something_is_learnt(rng):
     never = rng.random(175) < 0.6
     X = np.c_[rng.normal(size=175), np.where(never, 999, rng.integers(0, 15, 175))]
     y = np.where(never, 5, X[:, 1] / 5) + rng.normal(0, 0.1, 175)
-    assert rmse(fit_pairs((X[:60], y[:60]), (X[60:75], y[60:75])), (X[75:], y[75:])) < 0.25
+    assert rmse(fit_pairs((X[:60], y[:60]), (X[60:75], y[60:75])), (X[75:], y[75:])) < 0.15
 
 
 @pytest.mark.filterwarnings("ignore:.*far outside")

@@ -152,7 +152,7 @@ def test_defaults_approach_the_true_ratio(method):
 @pytest.mark.parametrize("features", [2, 50])
 def test_one_distribution_gives_weights_near_one(method, features):
     deviations = [np.abs(fit(method(), *pair(250, 250, features, 0, seed)).weights_ - 1).mean() for seed in range(5)]
-    assert np.median(deviations) < 0.05
+    assert np.median(deviations) < 0.025
     assert max(deviations) < 0.3
 
 
@@ -169,7 +169,8 @@ def test_units_repeats_and_the_stacked_form_change_nothing(method):
 def test_duplicate_float32_rows(method):
     source, target = (np.tile(rows[:10], (len(rows) // 10, 1)).astype(np.float32) for rows in (SOURCE, TARGET))
     model = fit(method(dtype="float32"), source, target)
-    assert 0.3 < model.weights_.mean() < 3
+    # KMM's mean may move by its slack, and RuLSIF's relative ratio averages less than 1.
+    assert (0.5 if method in (KMM, RuLSIF) else 0.999) < model.weights_.mean() < 1.001
     assert_allclose(model.weights_[:10], model.weights_[10:20], atol=0.02)
 
 
@@ -192,7 +193,7 @@ def test_no_overlap_is_said(method):
 def test_one_stray_value_does_not_hide_the_shift(method, domain, value):
     samples = pair(250, 250, shift=1.2)
     samples[domain][0, 0] = value
-    assert fit(method(), *samples).weights_[1:].std() > 0.4
+    assert fit(method(), *samples).weights_[1:].std() > 0.7
 
 
 @pytest.mark.parametrize(

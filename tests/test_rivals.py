@@ -71,7 +71,7 @@ def test_the_adaptive_process_spans_target_only_and_pooled(data, correlation):
 def test_the_adaptive_process_learns_the_sign(data, sign):
     model = fit(AdaptiveTransferGP(), data._replace(y_source=sign * data.y_source))
     assert sign * model.best_params_["correlation"] > 0.8
-    assert error(model, data) < 0.6 * error(WeightedKernelRidge().fit(data.X_target, data.y_target), data)
+    assert error(model, data) < 0.4 * error(WeightedKernelRidge().fit(data.X_target, data.y_target), data)
 
 
 def test_boosting_follows_the_schedule_and_freezes_the_source(data):
@@ -109,7 +109,7 @@ def test_boosting_turns_down_corrupted_rows():
     corrupted = np.arange(120) % 3 == 0
     data = data._replace(y_source=data.y_source + 3 * corrupted)
     model = fit(TwoStageTrAdaBoost(), data)
-    assert model.weights_[corrupted].sum() <= 0.2 * model.weights_[~corrupted].sum()
+    assert model.weights_[corrupted].sum() <= 0.05 * model.weights_[~corrupted].sum()
     assert error(model, data) < 0.3 * error(fit(WeightedKernelRidge(source_strength=1), data), data)
 
 

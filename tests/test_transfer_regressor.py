@@ -36,14 +36,15 @@ def model():
 def test_it_borrows_through_any_change_of_the_labels(change):
     splits = [make_data(120, 12, seed) for seed in range(4)]
     ours = [error(fit(TransferRegressor(), data._replace(y_source=change(data.y_source))), data) for data in splits]
-    assert np.sum(ours) < 0.6 * np.sum([error(alone(data), data) for data in splits])
+    assert np.sum(ours) < 0.3 * np.sum([error(alone(data), data) for data in splits])
 
 
 def test_a_shuffled_source_is_dropped_and_does_no_harm():
     splits = [make_data(120, 30, seed) for seed in range(6)]
     models = [fit(TransferRegressor(), data._replace(y_source=data.y_source[::-1])) for data in splits]
     assert [model.report().verdict for model in models] == ["unused"] * 6
-    assert np.sum(list(map(error, models, splits))) < 1.05 * np.sum([error(alone(data), data) for data in splits])
+    without = [TransferRegressor().fit(data.X_target, data.y_target) for data in splits]
+    assert sum(map(error, models, splits)) < 1.05 * sum(map(error, without, splits))
 
 
 def test_one_bad_source_does_not_spoil_the_good_ones():
@@ -59,7 +60,7 @@ def test_one_bad_source_does_not_spoil_the_good_ones():
     shares = mixed.report().source_shares
     assert error(mixed, data) < 1.25 * error(stacked(ids < 8), data)
     assert shares[8] == 0
-    assert shares[9] < 0.25 * (shares[3] + shares[7])
+    assert shares[9] < 0.05 * (shares[3] + shares[7])
     assert_allclose([sum(shares.values()) + mixed.report().target_share, mixed.weights_.mean()], 1)
 
 
@@ -171,7 +172,7 @@ def test_it_repeats_pickles_and_runs_in_float32(model, data):
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_very_few_target_labels(data, count):
     model = fit(TransferRegressor(), with_target_rows(data, slice(count)))
-    assert model.score(data.X_test, data.y_test) > 0.5
+    assert model.score(data.X_test, data.y_test) > 0.7
     if count > 1:
         assert model.report().verdict == "unclear"
     else:
@@ -198,7 +199,7 @@ def test_constant_labels_and_features(data):
 def test_other_splits(data, cv, groups, scored):
     model = fit(TransferRegressor(cv=cv), data, groups=groups)
     assert model.report().n_scored == scored
-    assert error(model, data) < error(alone(data), data)
+    assert error(model, data) < 0.3 * error(alone(data), data)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +215,7 @@ def test_a_source_with_a_feature_in_other_units_does_not_spoil_a_good_one():
     X, y = np.r_[data.X_source, data.X_target], np.r_[data.y_source, data.y_target]
     X[domain == 1, 0] *= 20
     good = TransferRegressor().fit(X[domain != 1], y[domain != 1], sample_domain=domain[domain != 1])
-    assert error(TransferRegressor().fit(X, y, sample_domain=domain), data) < 1.5 * error(good, data)
+    assert error(TransferRegressor().fit(X, y, sample_domain=domain), data) < 1.1 * error(good, data)
 
 
 @pytest.mark.parametrize("field", ["X_source", "y_source", "X_target", "y_target"])
@@ -222,7 +223,7 @@ def test_a_stray_value_does_no_harm(model, data, field):
     values = getattr(data, field).copy()
     values.flat[2] = -9999
     spoiled = fit(TransferRegressor(), data._replace(**{field: values}))
-    assert error(spoiled, data) < 1.5 * error(model, data)
+    assert error(spoiled, data) < 1.25 * error(model, data)
     assert spoiled.weights_.shape == (60,)
 
 
@@ -241,9 +242,10 @@ def test_one_huge_residual_does_not_decide_the_verdict():
     assert claims <= 20
 
 
-def test_repeated_target_rows_do_not_flatter_the_report(data):
-    model = fit(TransferRegressor(), with_target_rows(data, np.tile(np.arange(8), 2)))
-    assert model.report().error > 0.3 * error(model, data)
+def test_repeated_target_rows_do_not_flatter_the_report():
+    splits = [with_target_rows(make_data(seed=seed), np.tile(np.arange(8), 2)) for seed in range(6)]
+    models = [fit(TransferRegressor(), data) for data in splits]
+    assert 0.9 < sum(model.report().error for model in models) / sum(map(error, models, splits)) < 1.8
 
 
 def test_a_large_target(monkeypatch):
