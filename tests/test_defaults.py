@@ -106,8 +106,8 @@ def test_constant_labels_and_features_give_the_mean(data, method):
 def test_one_row_of_either_domain_is_enough(data, method, procedure):
     for few in (with_target_rows(data, [0]), data._replace(X_source=data.X_source[:1], y_source=data.y_source[:1])):
         model = fit(method(procedure=procedure), few)
-        # The paper's DITL may give every source row a weight of 0, and then has one label to go by.
-        limit = 0.3 if model.weights_.any() or len(few.y_target) > 1 else 1
+        # The paper's DITL does not rescale its weights, and one target row leaves the source almost none.
+        limit = 1 if (method, procedure, len(few.y_target)) == (DITL, "paper", 1) else 0.3
         assert error(model, data) < limit * data.y_test.var()
 
 

@@ -235,15 +235,15 @@ def test_a_folder_of_other_files_gains_no_lock(tmp_path):
 
 
 def test_only_a_float32_checkpoint_moves_to_a_device_without_float64(tmp_path, monkeypatch, scored):
-    single = run_sweep(jitl.DITL(**GRID, dtype="float32"), checkpoint=tmp_path / "single")
-    run_sweep(checkpoint=tmp_path / "double")
+    single = run_sweep(jitl.DITL(**FIXED, dtype="float32"), checkpoint=tmp_path / "single")
+    run_sweep(jitl.DITL(**FIXED), checkpoint=tmp_path / "double")
     scored.clear()
     monkeypatch.setattr(checks, "widest_dtype", lambda: np.dtype(np.float32))
-    resumed = run_sweep(checkpoint=tmp_path / "single")
+    resumed = run_sweep(jitl.DITL(**FIXED), checkpoint=tmp_path / "single")
     assert scored == []
     assert_allclose(split_scores(resumed.cv_results), split_scores(single.cv_results), rtol=0)
     with pytest.raises(ValueError, match="differs in: dtype"):
-        run_sweep(checkpoint=tmp_path / "double")
+        run_sweep(jitl.DITL(**FIXED), checkpoint=tmp_path / "double")
 
 
 def test_chunks_do_not_grow_with_the_grid(scored):

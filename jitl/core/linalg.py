@@ -23,7 +23,8 @@ def second_moments(columns: Array, shares: Array) -> Array:
 
 def cholesky(matrix: Array, diagonal: ArrayLike) -> Array:
     """The lower factor of a symmetric `matrix` plus a diagonal."""
-    shifted = jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + jnp.atleast_2d(diagonal), matrix)
+    row = jnp.expand_dims(diagonal, 0) if jnp.ndim(diagonal) else diagonal
+    shifted = jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + row, matrix)
     # LAPACK is column-major, so handing it the transpose saves a transposing copy.
     return lax.linalg.cholesky(shifted.T, symmetrize_input=False)
 
