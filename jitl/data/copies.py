@@ -150,9 +150,9 @@ def source_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.ndarra
 def _matches(cells: np.ndarray, n_labels: int, n_source: int) -> _Matches:
     """By all columns, or without a few that only keep the books, such as an id or a site, if that shows copies."""
     hashes = [pd.util.hash_array(column * len(cells) + index) for index, column in enumerate(cells)]
-    best, features = _Matches.of(sum(hashes), n_source), range(n_labels, len(cells))
+    best, features = _Matches.of(np.sum(hashes, axis=0), n_source), range(n_labels, len(cells))
     unshared = {index for index in features if (cells[index, :n_source] < 0).all()}
-    rest = sum(hashed for index, hashed in enumerate(hashes) if index not in unshared)
+    rest = np.sum([hashed for index, hashed in enumerate(hashes) if index not in unshared], axis=0)
     # A column of ids may share its values with the other domain by chance.
     ids = [index for index in features if index not in unshared and _fine_columns(cells[[index], n_source:].T)]
     for hashed, left_out in [

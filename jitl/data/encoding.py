@@ -87,7 +87,7 @@ class Encoding(NamedTuple):
     def without_new_gaps(self, table: Table) -> Table:
         """For a user's own model: the table, with its medians in the columns of numbers that had no gap in the fit."""
         numbers, typed = table.plain_numbers()
-        filled = {}
+        filled: dict[int, np.ndarray] = {}
         for column, position in enumerate(self.numeric):
             if self.kinds[position] == "number" and column not in self.marked:
                 values = numbers[:, position] if typed[position] else parsed_numbers(table.column(position))
