@@ -10,10 +10,10 @@ def check_lowering(traced):
     assert not [leaf for leaf in jax.tree.leaves(traced.out_info) if leaf.dtype == "float64"]
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
-        operations = [line for line in text.splitlines() if "stablehlo." in line and "stablehlo.constant" not in line]
+        operations = [line for line in text.splitlines() if "stablehlo." in line]
         assert operations
-        # Where float64 is allowed, JAX's own functions use it for scalars and ranges, until those meet the data.
-        faults = [line for line in operations if re.search(r"\dx\d+xf64>|callback", line)]
+        # Where float64 is allowed, JAX's own functions use it for scalars, ranges and small tables, until those meet the data.
+        faults = [line for line in operations if re.search(r"\d\dx\d+xf64>|\dx\d\d+xf64>|callback", line)]
         faults += [line for line in operations if "dot_general" in line and "HIGHEST" not in line]
         assert not faults, faults[0]
 

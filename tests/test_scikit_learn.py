@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from jitl import (
     DITL,
     KLITL,
+    LSIF,
     AdaptiveTransferGP,
     FeatureAugmentedRidge,
     TransferRegressor,
@@ -61,3 +62,8 @@ def test_a_refit_forgets_the_old_scores(data):
     model = fit(KLITL(**FIXED), data)
     assert model.cv_results_["params"] == [FIXED]
     assert fit(model.set_params(ridge=2), data).cv_results_["params"] == [{**FIXED, "ridge": 2}]
+
+
+def test_a_ratio_estimator_with_scores_still_to_come_pickles(data):
+    model = LSIF(sigma=1, ridge=0.1).fit(data.X_source, X_target=data.X_target)
+    assert pickle.loads(pickle.dumps(model)).cv_results_["mean_test_score"] == model.cv_results_["mean_test_score"]
