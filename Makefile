@@ -4,7 +4,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-accelerators lint benchmark device
+.PHONY: demo test test-slow lint benchmark device
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -17,7 +17,7 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
-test-accelerators: $(VENV)/installed
+test-slow: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 lint: $(VENV)/installed

@@ -18,6 +18,7 @@ from jitl.cli import main
 from jitl.weighting.evaluator import RidgeEvaluator
 
 
+@pytest.mark.slow
 def test_demo_prints_every_method_and_draws_the_figure(tmp_path, capsys):
     main(["demo", "--splits", "2", "--figure", str(tmp_path / "toy.png")])
     lines = capsys.readouterr().out.splitlines()
@@ -312,6 +313,7 @@ def test_a_full_disk_is_named_and_leaves_the_output_alone(prices, suffix, monkey
     assert (Path(f"out.{suffix}").read_text(), sorted(Path().iterdir())) == ("precious", before)
 
 
+@pytest.mark.slow
 def test_output_is_utf_8_and_its_reader_may_stop_early(prices):
     Path("new.csv").write_text("off,price,note\n" + f"10%,$50,{'é東' * 500}\n" * 200, encoding="utf-8")
     command = [sys.executable, "-m", "jitl", "predict", "model.npz", "new.csv"]

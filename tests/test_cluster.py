@@ -52,6 +52,7 @@ def test_a_process_takes_all_gpus_unless_it_shares_them(environment, expected):
     assert own_gpus(environment) == expected
 
 
+@pytest.mark.slow
 def test_the_command_in_two_processes(tmp_path, monkeypatch, capsys, data):
     monkeypatch.chdir(tmp_path)
     for name, X, y in (("source", *data[:2]), ("target", *data[2:4])):

@@ -95,6 +95,7 @@ CALLERS_SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_the_callers_jax_settings_change_no_answer(name):
     """Set for the whole process, so that worker threads see them too."""

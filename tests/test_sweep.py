@@ -109,6 +109,7 @@ def test_a_generator_of_splits(expected):
     assert_allclose(split_scores(result.cv_results), expected, **EQUAL)
 
 
+@pytest.mark.slow
 def test_three_devices(tmp_path, expected):
     assert run_workers([tmp_path / "out.npz", "--devices", 3]) == [0]
     with np.load(tmp_path / "out.npz") as report:
@@ -116,6 +117,7 @@ def test_three_devices(tmp_path, expected):
         assert_allclose(report["scores"], expected, **EQUAL)
 
 
+@pytest.mark.slow
 def test_two_processes_resume_a_killed_run(tmp_path, swept, expected, data):
     folder = tmp_path / "checkpoint"
     assert run_workers([tmp_path / "none.npz", "--checkpoint", folder, "--die"]) == [-signal.SIGKILL]

@@ -29,8 +29,6 @@ def precise_jit(*static: str, **options: Any) -> Callable[[Callable[P, R]], Call
             with nullcontext() if floats == {8} else jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        # JAX pickles this function by its name, which would otherwise lead to the jitted one.
-        precise.__qualname__ += ".__wrapped__"
         return cast(Callable[P, R], jax.jit(precise, static_argnames=static, **options))
 
     return decorate

@@ -15,7 +15,7 @@ from jitl.estimators.checks import checked_number
 from jitl.shift import methods
 from jitl.shift.base import Expansion, ShiftEstimator, checked_solver, checked_weights
 from jitl.shift.programs import Method
-from jitl.tuning.estimator import Hyperparameter, Plan
+from jitl.tuning.estimator import CoreFunction, Hyperparameter, Plan
 from jitl.tuning.tuner import Model
 
 # Multiples of the distance between rows. The widest is all but flat, for samples that do not differ.
@@ -75,7 +75,7 @@ class RatioEstimator(ShiftEstimator):
 
     def _method(self) -> Method:
         solver = checked_solver(self.solver) if hasattr(self, "solver") else None
-        return methods.MomentsMethod(type(self)._coefficients, solver)
+        return methods.MomentsMethod(CoreFunction(type(self), "_coefficients"), solver)
 
     def _link(self, scores: np.ndarray) -> np.ndarray:
         return scores

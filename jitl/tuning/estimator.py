@@ -26,6 +26,16 @@ LOW_RANK = "low-rank path"
 Hyperparameter = float | Sequence[float] | np.ndarray | None
 
 
+class CoreFunction(NamedTuple):
+    """The function that an estimator's class names. Unlike a jitted function, this can be pickled."""
+
+    owner: type
+    name: str
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return getattr(self.owner, self.name)(*arguments, **options)
+
+
 class Plan(NamedTuple):
     """Checked data and parameters: a study for the search, and what it takes to report on it."""
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jitl.core import SOLVERS, klitl_alpha
 from jitl.estimators.checks import check_choice
-from jitl.tuning.estimator import Hyperparameter
+from jitl.tuning.estimator import CoreFunction, Hyperparameter
 from jitl.tuning.settings import Settings
 from jitl.tuning.tuner import Model, has_choices
 from jitl.weighting import paper
@@ -186,4 +186,4 @@ class KLITL(_LearntWeights):
 
     @property
     def _weighting(self) -> Callable[..., Weighting]:
-        return partial(DensityWeighting, self._alpha)
+        return partial(DensityWeighting, CoreFunction(type(self), "_alpha"))
