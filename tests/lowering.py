@@ -12,7 +12,7 @@ def check_lowering(traced):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         operations = [line for line in text.splitlines() if "stablehlo." in line]
         assert operations
-        # Where float64 is allowed, JAX's own functions use it for scalars, ranges and small tables, until those meet the data.
+        # Where float64 is allowed, JAX's own functions use it for scalars, ranges and small tables.
         faults = [line for line in operations if re.search(r"\d\dx\d+xf64>|\dx\d\d+xf64>|callback", line)]
         faults += [line for line in operations if "dot_general" in line and "HIGHEST" not in line]
         assert not faults, faults[0]

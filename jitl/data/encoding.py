@@ -134,16 +134,15 @@ class Encoding(NamedTuple):
                     f"{table.name_of(position)} has {unseen.sum():,} value(s) that the fit has never seen, such as "
                     f"{'a gap' if example == GAP else repr(example)}. They count as none of its levels."
                 )
-        low, high = numbers.min(axis=0), numbers.max(axis=0)
-        for column in np.setdiff1d(np.flatnonzero(np.isnan(low)), self.marked) if np.isnan(low).any() else ():
-            warn(f"{table.name_of(numeric[column])} has gaps, and had none in the fit. They count as its median.")
-        if self.ranges is not None:
-            least, most = self.ranges
-            reach = np.where(most > least, _FAR * (most - least), np.inf)
-            if np.isnan(low).any():
-                low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-            for column in np.flatnonzero((low < least - reach) | (high > most + reach)):
+        least, most = np.array([[-np.inf], [np.inf]]) if self.ranges is None else self.ranges
+        reach = np.where(most > least, _FAR * (most - least), np.inf)
+        usual = (numbers >= least - reach) & (numbers <= most + reach)
+        for column in () if usual.all() else np.flatnonzero(~usual.all(axis=0)):
+            name, gaps = table.name_of(numeric[column]), np.isnan(numbers[:, column])
+            if gaps.any() and column not in self.marked:
+                warn(f"{name} has gaps, and had none in the fit. They count as its median.")
+            if not (usual[:, column] | gaps).all():
                 warn(
-                    f"{table.name_of(numeric[column])} has a value far outside those of the fit, so its row's result "
-                    "is a guess. If that value stands for a gap, write NaN instead."
+                    f"{name} has a value far outside those of the fit, so its row's result is a guess. If that value "
+                    "stands for a gap, write NaN instead."
                 )
