@@ -325,7 +325,7 @@ def test_text_that_is_nearly_dates_or_amounts_is_named():
 
 
 def test_every_date_is_read_on_one_clock():
-    nine = ["2024-06-01 09:00", "2024-06-01T09:00+09:00", "2024-06-01T00:00:00.000Z", "2024-06-01 00:00:00 UTC"]
+    nine = ["2024-06-01 09:00", "2024-06-01T09:00+09:00", "2024-05-31T19:00:00.000-05:00", "2024-06-01 00:00:00 UTC"]
     assert_allclose(days_of(pd.Series([*nine, "2024-06-01"]), "Asia/Tokyo") % 1 * 24, [9, 9, 9, 9, 0], atol=1e-6)
-    assert_allclose(days_of(pd.Series(nine), None) % 1 * 24, [9, 9, 0, 0], atol=1e-6)
+    assert_allclose(days_of(pd.Series(nine), None) % 1 * 24, [9, 9, 19, 0], atol=1e-6)
     assert zone_of(pd.Series(pd.date_range("2024", periods=2, tz="dateutil/Asia/Tokyo"))) == "Asia/Tokyo"

@@ -8,12 +8,13 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import jitl
+from jitl.data.domain import sampled_rows
 from jitl.data.parsing import Needs, parse
 from tests.reference import FIXED, fit, fit_pairs, refitted_scores, rmse, shops, waves
 
@@ -197,3 +198,12 @@ def test_a_transformer_that_works_in_place_is_refused_too(data):
     pipeline = Pipeline([("scale", StandardScaler(copy=False)), ("model", jitl.KLITL(**FIXED))])
     with pytest.raises(ValueError, match="Pipeline transforms X but not X_target"):
         pipeline.fit(*data[:2], model__X_target=data.X_target, model__y_target=data.y_target)
+
+
+def test_a_bare_model_copes_with_the_targets_gaps_and_with_a_rare_class(rng):
+    X, y = shops(rng, 5000, list("ab"), [0, 1])
+    target = X[["x"]][:60].mask(X[["x"]][:60] > 1)
+    model = jitl.ImportanceWeighted(Ridge(), cv=2).fit(X[["x"]][:60], y[:60], X_target=target)
+    assert np.isfinite(model.predict(target)).all()
+    rare = np.isin(np.arange(5000), np.setdiff1d(np.arange(5000), sampled_rows(5000, 512))[:10])
+    assert not jitl.ImportanceWeighted(LogisticRegression(), cv=2).fit(X, rare).predict(X).any()

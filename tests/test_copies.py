@@ -161,8 +161,11 @@ def exported(values):
         lambda X, T: (X.round(3), T),
         lambda X, T: (X, T.round(2)),
         lambda X, T: (X.apply(exported), T),
+        lambda X, T: (X.assign(site=np.where(X.index < 30, 0, X.index % 3)), T.assign(site=2)),
+        lambda X, T: (X.round(2).astype("float32"), T),
+        lambda X, T: (pd.concat([X[:30].round(2), X[30:]]), T),
+        lambda X, T: (X.round(2), T.round(3)),
     ],
-    ids=["source's column", "target's column", "ids and site", "renumbered", "rounded", "target rounded", "six digits"],
 )
 def test_copies_are_found_through_bookkeeping_and_rounding(rng, change):
     table = pd.DataFrame(rng.normal(size=(200, 6)), columns=list("abcdey"))
@@ -181,3 +184,12 @@ def test_rows_that_differ_in_one_measurement_are_no_copies(seed):
     rng = np.random.default_rng(seed)
     X, y = np.c_[rng.integers(12, size=(650, 4)), rng.normal(size=650)], rng.integers(5, size=(650, 1)) * 1.0
     assert not source_copies((X[50:], y[50:]), (X[:50], y[:50])).any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_domains_that_share_their_dates_share_no_rows(seed):
+    rng, days = np.random.default_rng(seed), 19_000 + np.arange(300.0)[:, None]
+    for labels in (rng.integers(2, size=(400, 1)), rng.poisson(8, (400, 1))):
+        assert not source_copies((days, labels[:300] * 1.0), (days[::3], labels[300:] * 1.0)).any()
+    events = np.c_[rng.uniform(19_000, 19_365, 5100), rng.integers(3, size=(5100, 2)) // [1, 2]]
+    assert not source_copies((events[100:, :2], events[100:, 2:]), (events[:100, :2], events[:100, 2:])).any()

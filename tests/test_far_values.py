@@ -108,3 +108,10 @@ def test_a_marker_among_real_far_labels_is_told_from_them(rng):
     X, y = waves(rng, 500)
     X[:8, 2], y[:8], y[100::80] = 9, rng.uniform(5000, 20_000, 8), 9999
     assert_array_equal(unexplained_labels(X, y), y == 9999)
+
+
+def test_far_labels_that_only_two_features_together_predict_are_kept(rng):
+    X = rng.integers(6, size=(1000, 2)) * 1.0
+    y = np.where(X[:, 0] == X[:, 1], 999, rng.normal(20, 3, 1000))
+    assert not unexplained_labels(X, y).any()
+    assert_array_equal(unexplained_labels(X, y[::-1]), y[::-1] == 999)

@@ -1,17 +1,20 @@
 """Finds rows that copy others. On the other side of a fold, a copy would leak its label."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
+from jitl.data.near_copies import near_copies
+
 _FEWEST_DISTINCT = 5
 # Times the median count: a row is no copy past the first if it is a tenth of all rows, or past the second.
 _COMMON = np.array([3, 8])
 # If fewer source rows than this share have a twin, rows do not repeat by nature.
 _RARELY, _CHANCE = 0.02, 0.01
-_FEWEST_OWN, _MOST_TRIED = 20, 64
+_FEWEST_OWN, _MOST_TRIED, _NEARLY_ALL = 20, 32, 0.9
 # Relative errors that an export leaves.
 _SIX_DIGITS, _FLOAT32 = 1e-5, 2e-7
 
@@ -110,7 +113,14 @@ class _Matches(NamedTuple):
 
 
 def source_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """A mask of the source rows that are target rows over again. Each domain is (cells, labels (n, k)).
+    """A mask of the source rows that are target rows over again. Each domain is (cells, labels (n, k))."""
+    found = _matching_copies(source, target)
+    near = near_copies(*((cells, labels[:, 0]) for cells, labels in (source, target))) if len(found) else found
+    return found | near
+
+
+def _matching_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """Those that are equal to a target row in the columns that both domains have.
 
     Where rows repeat by nature, a match is a copy only if target rows match more often than source rows do among
     themselves. Then each target row has one copy, and its other matches are observations of their own.
@@ -133,11 +143,10 @@ def source_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.ndarra
     if not (len(suspects) and labels):
         return none
     cells = np.array([column.cells() for column in labels + features])
-    matches = _matches(cells, len(labels), n)
+    if (matches := _matches(cells, len(labels), n)) is None:
+        return none
     which, in_source, in_target = matches
     matched, distinct = (in_source > 0) & (in_target > 0), cells.T[np.unique(which, return_index=True)[1]]
-    if not matched.any():
-        return none
     if matches.by_nature < _RARELY or (len(distinct) >= _FEWEST_DISTINCT and _fine_columns(distinct) > 1):
         # One row may be common by nature. Many that are as common are a target that was repeated.
         stands_out = (matched.sum() <= 2) | (in_source > _COMMON[0] * np.median(in_source[matched]))
@@ -147,20 +156,34 @@ def source_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.ndarra
     return none
 
 
-def _matches(cells: np.ndarray, n_labels: int, n_source: int) -> _Matches:
+def _matches(cells: np.ndarray, n_labels: int, n_source: int) -> _Matches | None:
     """By all columns, or without a few that only keep the books, such as an id or a site, if that shows copies."""
     hashes = [pd.util.hash_array(column * len(cells) + index) for index, column in enumerate(cells)]
-    best, features = _Matches.of(np.sum(hashes, axis=0), n_source), range(n_labels, len(cells))
-    unshared = {index for index in features if (cells[index, :n_source] < 0).all()}
-    rest = np.sum([hashed for index, hashed in enumerate(hashes) if index not in unshared], axis=0)
-    # A column of ids may share its values with the other domain by chance.
-    ids = [index for index in features if index not in unshared and _fine_columns(cells[[index], n_source:].T)]
-    for hashed, left_out in [
-        (rest, len(unshared)),
-        *((rest - hashes[i], len(unshared) + 1) for i in ids[:_MOST_TRIED]),
-    ]:
-        if 0 < 2 * left_out < len(features):
-            found = _Matches.of(hashed, n_source)
-            clear = found.by_nature < _RARELY and found.chance(found.by_nature) < _CHANCE**2
-            best = found if clear and found.n_matched > 2 * best.n_matched else best
+    labels, features, best = np.sum(hashes[:n_labels], axis=0), range(n_labels, len(cells)), None
+    unshared = [index for index in features if (cells[index, :n_source] < 0).all()]
+    everything = np.sum(hashes[n_labels:], axis=0)
+    for left_out in ([], unshared, *([*unshared, index] for index in features[:_MOST_TRIED] if index not in unshared)):
+        if 2 * len(left_out) < len(features):
+            hashed = reduce(np.subtract, (hashes[index] for index in left_out), everything)
+            found = _Matches.of(hashed + labels, n_source)
+            clear = not left_out or (found.by_nature < _RARELY and found.chance(found.by_nature) < _CHANCE**2)
+            if clear and found.n_matched > 2 * (best.n_matched if best else 0):
+                best = (
+                    found
+                    if _labels_agree(found, _Matches.of(hashed, n_source), _Matches.of(labels, n_source))
+                    else best
+                )
+        if best and 2 * best.n_matched >= len(labels) - n_source:
+            break
     return best
+
+
+def _labels_agree(by_both: _Matches, by_features: _Matches, by_labels: _Matches) -> bool:
+    """Two domains may share their features, as they do dates, and then some labels agree by chance. Copies all do."""
+    n = by_labels.in_source.sum()
+    twins, alike, copies = (matches.in_source[matches.which[n:]] for matches in (by_features, by_labels, by_both))
+    by_chance = np.mean((1 - (1 - (alike - copies) / n) ** twins)[twins > 0])
+    if by_chance < _CHANCE:
+        return True
+    count = np.count_nonzero(twins)
+    return bool(by_both.n_matched >= _NEARLY_ALL * count and binom.sf(by_both.n_matched - 1, count, by_chance) < 0.05)

@@ -11,7 +11,7 @@ import pandas as pd
 
 YEAR = 365.2425
 CYCLE_WIDTHS = {"season": 4, "weekday": 8, "hour": 4}
-_OFFSET = r"(?:(?<=:\d\d)|(?<=\d{3})(?!-)|(?<=\d{6})) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_OFFSET = r"(\d\d:\d\d[\d:.]*) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
 def _on_the_clock(instants: pd.DatetimeIndex, zone: str | None) -> np.ndarray:
@@ -45,11 +45,13 @@ def days_of(column: pd.Series, zone: str | None) -> np.ndarray:
         return _on_the_clock(pd.DatetimeIndex(pd.to_datetime(_off_arrow(column))), zone)
     codes, values = pd.factorize(column)
     texts, days = pd.Series([_as_text(value) for value in values], dtype=object), np.full(len(values) + 1, np.nan)
-    # Offsets may differ from row to row, as they do in summer and winter.
-    for zoned, part in texts[texts != ""].groupby(texts.str.contains(_OFFSET)):
-        # Without a zone to go by, each keeps its own clock.
-        part, utc = (part, bool(zoned)) if zone else (part.str.replace(_OFFSET, "", regex=True), False)
-        days[part.index] = _on_the_clock(pd.DatetimeIndex(pd.to_datetime(part, format="ISO8601", utc=utc)), zone)
+    # Offsets may differ from row to row, as they do in summer and winter. Without a zone, each keeps its own clock.
+    local = texts.str.replace(_OFFSET, r"\1", regex=True)
+    texts = texts if zone else local
+    for zoned, part in texts[texts != ""].groupby(texts != local):
+        days[part.index] = _on_the_clock(
+            pd.DatetimeIndex(pd.to_datetime(part, format="ISO8601", utc=bool(zoned))), zone
+        )
     return days[codes]
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import hypergeom
+from scipy.stats import hypergeom, mannwhitneyu, rankdata
+from sklearn.ensemble import RandomForestRegressor
 
 from jitl.data.domain import sampled_rows
 from jitl.data.scaling import spreads
@@ -19,6 +20,7 @@ _GAP, _GAP_BY_COUNT = 3, 100
 _TARGET_GAP = 6
 # How likely chance may be to single out some far labels as well as a feature does.
 _CHANCE = 0.01
+_FEWEST_FOR_TREES = 10
 _MOST_ENDS, _MOST_FITTED_ROWS, _MOST_SCANNED_ROWS = 16, 2048, 20_000
 
 
@@ -132,6 +134,22 @@ def _singled_out(X: np.ndarray, chosen: np.ndarray) -> bool:
     return least * X.shape[1] < _CHANCE
 
 
+def _predictable(X: np.ndarray, chosen: np.ndarray) -> bool:
+    """Whether one feature singles out the chosen rows or, where they are many, trees that did not see them do."""
+    if _singled_out(X, chosen):
+        return True
+    if chosen.sum() < _FEWEST_FOR_TREES:
+        return False
+    rows = np.concatenate(
+        [own[sampled_rows(len(own), _MOST_FITTED_ROWS)] for own in map(np.flatnonzero, (chosen, ~chosen))]
+    )
+    trees = RandomForestRegressor(48, min_samples_leaf=2, max_features=0.5, oob_score=True, random_state=0)
+    held_out = trees.fit(rankdata(X[rows], axis=0, nan_policy="omit"), chosen[rows]).oob_prediction_
+    return bool(
+        mannwhitneyu(held_out[chosen[rows]], held_out[~chosen[rows]], alternative="greater").pvalue < _CHANCE**2
+    )
+
+
 def _far_groups(y: np.ndarray, far: np.ndarray, usual: np.ndarray) -> Iterator[np.ndarray]:
     """On each side, every value that repeats, and then the rest."""
     _, which, counts = np.unique(y, return_inverse=True, return_counts=True)
@@ -159,7 +177,7 @@ def unexplained_labels(X: np.ndarray, y: np.ndarray, source_labels: np.ndarray |
         # Far labels of one kind, such as several rare prices, may each be too few to show their cause.
         size = (y - middle) / (y[group][0] - middle)
         candidates = (group, ~usual & (size > 1 / 3) & (size < 3))[: 1 + (group.sum() < 4)]
-        if not any(_singled_out(X[usual | rows], rows[usual | rows]) for rows in candidates):
+        if not any(_predictable(X[usual | rows], rows[usual | rows]) for rows in candidates):
             unexplained |= group
     return unexplained
 

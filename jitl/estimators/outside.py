@@ -60,7 +60,9 @@ def reads_table(model: Any, rows: Rows, y: np.ndarray) -> bool:
     if typed.all() and not np.isnan(numbers).any():
         return rows.table.names is not None
     gaps = [rows.table.column(position).isna().argmax() for position in range(len(typed))]
-    sample = np.union1d(sampled_rows(len(rows), _TRIED_ROWS), gaps)
+    # A classifier may need a few rows of each class.
+    firsts = pd.Series(y).groupby(y).head(5).index[:_TRIED_ROWS]
+    sample = np.unique(np.r_[sampled_rows(len(rows), _TRIED_ROWS), gaps, firsts])
 
     def fits(X: Any) -> bool:
         with warnings.catch_warnings(action="ignore"), suppress(Exception):

@@ -16,7 +16,7 @@ from jitl.data.copies import copies
 from jitl.data.domain import Domain, Split
 from jitl.data.folds import by_copies, target_splits
 from jitl.data.parsing import Needs, parse
-from jitl.data.record import Data, Rows
+from jitl.data.record import Data, Rows, joined
 from jitl.estimators.base import JitlEstimator
 from jitl.estimators.checks import check_choice, checked_count
 from jitl.estimators.losses import RowLoss, check_loss
@@ -124,7 +124,10 @@ class ImportanceWeighted(Wrapper):
         data = parse(X, y, needs, X_target=X_target, sample_domain=sample_domain, groups=groups)
         source, target = data.source, data.unlabelled
         y = source.y if data.classes is None else data.classes[source.y.astype(int)]
-        own = isinstance(model, JitlEstimator) or reads_table(candidates[0][1], source, y)
+        # It must be able to read the target's rows too, whatever labels stand in for theirs.
+        own = isinstance(model, JitlEstimator) or reads_table(
+            candidates[0][1], joined(source, target), np.resize(y, len(y) + len(target))
+        )
         rows, target_rows = (part.table.as_given() if own else part.X for part in (source, target))
         ratio = None if X_target is None and sample_domain is None else self._fit_ratio(X, X_target, sample_domain)
         ratios = np.ones(len(y)) if ratio is None else ratio.weights_

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -26,7 +27,8 @@ LOW_RANK = "low-rank path"
 Hyperparameter = float | Sequence[float] | np.ndarray | None
 
 
-class CoreFunction(NamedTuple):
+@dataclass(frozen=True)
+class CoreFunction:
     """The function that an estimator's class names. Unlike a jitted function, this can be pickled."""
 
     owner: type
