@@ -143,11 +143,11 @@ def test_a_wrapped_model_gets_its_table_and_its_weights(rng, convert, wrap):
 
 class ByName(RegressorMixin, BaseEstimator):
     def fit(self, X, y, sample_weight=None):
-        self.library_ = type(X["shop"])
+        self.kind_ = type(X["shop"])
         return self
 
     def predict(self, X):
-        assert type(X["shop"]) is self.library_ is polars.Series
+        assert type(X["shop"]) is self.kind_ is polars.Series
         return np.array(X["x"]) ** 3 + 3 * (np.array(X["shop"]) == "b")
 
 

@@ -127,22 +127,21 @@ def _matching_copies(source: tuple[np.ndarray, np.ndarray], target: tuple[np.nda
     """
     n, none = len(source[0]), np.zeros(len(source[0]), bool)
     labels, features = (
-        [
-            _Column(*pair)
-            for pair in zip(source[side].T, target[side].T, strict=True)
-            if not any(np.isnan(v).all() for v in pair)
-        ]
+        [pair for pair in zip(source[side].T, target[side].T, strict=True) if not any(np.isnan(v).all() for v in pair)]
         for side in (1, 0)
     )
-    # Each column narrows the rows that may match, and nearly always to none.
-    suspects, misses = np.arange(n), np.zeros(n, int)
-    for column in labels + features:
-        misses += (column.numbers(column.source[suspects]) < 0) * (len(features) if column in labels else 1)
+    # Each column narrows the rows that may match, and the first nearly always to none.
+    suspects, misses, columns = np.arange(n), np.zeros(n, int), list[_Column]()
+    for own, other in labels + features:
+        columns.append(_Column(own, other))
+        misses += (columns[-1].numbers(own[suspects]) < 0) * (len(features) if len(columns) <= len(labels) else 1)
         kept = 2 * misses < len(features)
         suspects, misses = suspects[kept], misses[kept]
-    if not (len(suspects) and labels):
+        if not len(suspects):
+            return none
+    if not labels:
         return none
-    cells = np.array([column.cells() for column in labels + features])
+    cells = np.array([column.cells() for column in columns])
     if (matches := _matches(cells, len(labels), n)) is None:
         return none
     which, in_source, in_target = matches

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_MOST_DECIMALS, _MOST_PAIRS, _FEWEST_ROWS = 9, 2_000_000, 5
+_MOST_DECIMALS, _MOST_PAIRS, _FEWEST_ROWS = 9, 200_000, 5
 # A value rounded more coarsely than this share of its column's spread says too little.
 _COARSEST = 0.05
 _CHANCE = 1e-3
