@@ -7,6 +7,7 @@ import pandas as pd
 import polars
 import pyarrow
 import pytest
+from dateutil.tz import gettz
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 
@@ -328,4 +329,4 @@ def test_every_date_is_read_on_one_clock():
     nine = ["2024-06-01 09:00", "2024-06-01T09:00+09:00", "2024-05-31T19:00:00.000-05:00", "2024-06-01 00:00:00 UTC"]
     assert_allclose(days_of(pd.Series([*nine, "2024-06-01"]), "Asia/Tokyo") % 1 * 24, [9, 9, 9, 9, 0], atol=1e-6)
     assert_allclose(days_of(pd.Series(nine), None) % 1 * 24, [9, 9, 19, 0], atol=1e-6)
-    assert zone_of(pd.Series(pd.date_range("2024", periods=2, tz="dateutil/Asia/Tokyo"))) == "Asia/Tokyo"
+    assert zone_of(pd.Series([datetime.datetime(2024, 1, 1, tzinfo=gettz("Asia/Tokyo"))], dtype=object)) == "Asia/Tokyo"
