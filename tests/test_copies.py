@@ -193,3 +193,9 @@ def test_domains_that_share_their_dates_share_no_rows(seed):
         assert not source_copies((days, labels[:300] * 1.0), (days[::3], labels[300:] * 1.0)).any()
     events = np.c_[rng.uniform(19_000, 19_365, 5100), rng.integers(3, size=(5100, 2)) // [1, 2]]
     assert not source_copies((events[100:, :2], events[100:, 2:]), (events[:100, :2], events[:100, 2:])).any()
+
+
+def test_a_source_of_nothing_but_copies_is_named_once(data):
+    with pytest.warns(UserWarning, match="15 source row") as caught:
+        fit(jitl.KLITL(sigma=1, ridge=1, eta=1), data._replace(X_source=data.X_target, y_source=data.y_target))
+    assert len(caught) == 1

@@ -28,6 +28,7 @@ class _LearntWeights(KernelRegressor):
     procedure: str
     solver: str
     alpha_: np.ndarray
+    n_copies_: int
 
     def fit(
         self,
@@ -48,10 +49,11 @@ class _LearntWeights(KernelRegressor):
         `groups` keeps related rows in one fold. It has one entry per row of `X_target`, or else of X.
         """
         self._fit(X, y, X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups)
-        if len(self.weights_) and not self.weights_.any():
+        has_source = len(self.weights_) > self.n_copies_
+        if has_source and not self.weights_.any():
             message = "Every source weight is 0, so the model uses the target alone. A larger eta reaches farther."
             warnings.warn(message, stacklevel=2)
-        elif len(self.weights_) and self.eta is not None and not self.alpha_.any():
+        elif has_source and self.eta is not None and not self.alpha_.any():
             warnings.warn(
                 "The weight function vanished, so the weights are equal. A larger eta reaches farther.", stacklevel=2
             )
