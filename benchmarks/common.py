@@ -1,25 +1,31 @@
 """Data, timing and tables for the benchmarks."""
 
+import io
 import json
 import multiprocessing
 import os
 import platform
 import resource
+import subprocess
 import sys
+import tarfile
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
 from jitl.atomic import replacing
-from jitl.datasets import TransferSplit
+from jitl.datasets import TransferSplit, draw_split, load_features
 
 
-def make_data(n_source: int, n_target: int, n_features: int = 8, seed: int = 0) -> TransferSplit:
+def make_data(n_source: int, n_target: int, n_features: int = 8, seed: int = 0, noise: float = 0.2) -> TransferSplit:
     """Correlated features and a smooth label with noise. The target is shifted, and its labels bent."""
     rng = np.random.default_rng(seed)
     mixing, directions = rng.normal(size=(n_features, n_features)), rng.normal(size=(n_features, 3))
@@ -30,9 +36,23 @@ def make_data(n_source: int, n_target: int, n_features: int = 8, seed: int = 0) 
         X = rng.normal(size=(rows, n_features)) @ mixing + shift
         a, b, c = (X @ directions / n_features**0.5).T
         y = np.sin(2 * a) + 0.5 * b * c
-        return X, y + shift * np.sin(2 * y) + 0.2 * rng.normal(size=rows)
+        return X, y + shift * np.sin(2 * y) + noise * rng.normal(size=rows)
 
     return TransferSplit(*sample(n_source, 0), *sample(n_target, 0.3), *sample(1000, 0.3))
+
+
+def tasks(n_source: int, n_target: int, folder: str | None) -> dict[str, TransferSplit]:
+    """Synthetic data with some noise and with next to none and, given their folder, a real table."""
+    found = {
+        "synthetic": make_data(n_source, n_target, seed=11),
+        "low noise": make_data(n_source, n_target, n_features=5, seed=12, noise=0.005),
+    }
+    if folder:
+        # The target is the eighth of the rows at one end of a feature. The table has about 14,500 others.
+        X, y = load_features("elevators", folder)
+        own = X[:, 0] > np.quantile(X[:, 0], 7 / 8)
+        found["elevators"] = draw_split((X[~own], y[~own]), (X[own], y[own]), n_source, n_target, seed=11)
+    return found
 
 
 def fit(model: Any, data: TransferSplit, **more: Any) -> Any:
@@ -67,10 +87,28 @@ def _measure(function: Callable[..., Any], arguments: tuple, repeats: int) -> Ti
     return Timing(first, float(compiled), peak, result)
 
 
-def in_new_process(function: Callable[..., Any], *arguments: Any, repeats: int = 3) -> Timing:
-    """Time a first call, compilation included, and the median of later ones."""
-    # A fork server is small, so its children do not inherit this process's peak memory.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+@cache
+def _exported(commit: str) -> tempfile.TemporaryDirectory:
+    folder = tempfile.TemporaryDirectory()
+    archive = subprocess.run(["git", "archive", commit, "jitl"], capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder.name, filter="data")
+    return folder
+
+
+def package_path(commit: str | None) -> list[str]:
+    """What to put first on Python's path, for jitl as it was at a commit of this clone."""
+    return [] if commit is None else [_exported(commit).name]
+
+
+def in_new_process(
+    function: Callable[..., Any], *arguments: Any, repeats: int = 3, commit: str | None = None
+) -> Timing:
+    """Time a first call, compilation included, and the median of later ones: of this jitl, or of a `commit`'s."""
+    # A fork server is small, so its children do not inherit this process's peak memory. They import jitl themselves.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])
+    with patch.object(sys, "path", package_path(commit) + sys.path), ProcessPoolExecutor(1, context) as pool:
         return pool.submit(_measure, function, arguments, repeats).result()
 
 

@@ -78,15 +78,23 @@ def _nystroem_search(data: TransferSplit, sigma: float, ridges: list, centres: i
     RidgeCV(ridges).fit(_features(X, sigma, centres), y, weights)
 
 
+def _strengths_by(model: Any, names: list[str]) -> list[tuple[tuple, list[float]]]:
+    """Each scored combination of some hyperparameters, and the strengths that it was scored at."""
+    table = pd.DataFrame(_grid(model, *names, "source_strength"), columns=[*names, "source_strength"])
+    return [(values, list(part["source_strength"])) for values, part in table.groupby(names)]
+
+
 def ridge(model: Any, data: TransferSplit) -> tuple[str, float]:
-    strengths, centres = _values(model, "source_strength"), model.n_centers_
-    if centres:
-        jobs = [partial(_nystroem_search, data, s, _values(model, "ridge"), centres) for s in _values(model, "sigma")]
-        return "Nystroem, RidgeCV", sampled(jobs * len(strengths))
+    if centres := model.n_centers_:
+        ridges = dict(_strengths_by(model, ["sigma", "ridge"]))
+        jobs = [
+            partial(_nystroem_search, data, sigma, [ridge for own, ridge in ridges if own == sigma], centres)
+            for sigma, _ in _grid(model, "sigma", "source_strength")
+        ]
+        return "Nystroem, RidgeCV", sampled(jobs)
     fit = partial(_ridge_fits, data, np.ones(len(data.y_source)))
-    return "KernelRidge loop", sampled(
-        [partial(fit, *pair, strengths, None) for pair in _grid(model, "sigma", "ridge")] * _FOLDS
-    )
+    jobs = [partial(fit, *pair, strengths, None) for pair, strengths in _strengths_by(model, ["sigma", "ridge"])]
+    return "KernelRidge loop", sampled(jobs * _FOLDS)
 
 
 def _likelihood_weights(L: np.ndarray) -> np.ndarray:
@@ -113,8 +121,10 @@ def _weighted_fold(data: TransferSplit, setting: dict, strengths: list, centres:
 
 def weighted_ridge(model: Any, data: TransferSplit) -> tuple[str, float]:
     names = [name for name in model.best_params_ if name != "source_strength"]
-    rest = _values(model, "source_strength"), model.n_centers_
-    jobs = [partial(_weighted_fold, data, dict(zip(names, row, strict=True)), *rest) for row in _grid(model, *names)]
+    jobs = [
+        partial(_weighted_fold, data, dict(zip(names, row, strict=True)), strengths, model.n_centers_)
+        for row, strengths in _strengths_by(model, names)
+    ]
     return f"L-BFGS-B, {'Nystroem' if model.n_centers_ else 'KernelRidge'} loop", sampled(jobs * _FOLDS)
 
 

@@ -1,9 +1,11 @@
 """The peers: jitl's methods as one would write them with scikit-learn, SciPy and himalaya."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
 from joblib import Parallel, delayed
+from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import Bounds, minimize
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -48,14 +50,16 @@ def ditl_matrix(data: TransferSplit, dual: np.ndarray, sigma: float, eta: float)
     return dual * kernel(data.X_target, data.X_source, sigma) * kernel(Z_target, Z_source, eta)
 
 
-def nonnegative_ridge(A: np.ndarray, y: np.ndarray, gamma: float, tight: bool) -> np.ndarray:
+def nonnegative_ridge(
+    A: np.ndarray, y: np.ndarray, gamma: float, tight: bool, start: np.ndarray | None = None
+) -> np.ndarray:
     """L-BFGS-B at SciPy's default tolerances, or at `tight` ones that come nearer to jitl's accuracy."""
 
     def objective(alpha: np.ndarray) -> tuple[float, np.ndarray]:
         residual = A @ alpha - y
         return residual @ residual + gamma * alpha @ alpha, 2 * (residual @ A + gamma * alpha)
 
-    start, options = np.zeros(A.shape[1]), {"ftol": 1e-14, "gtol": 1e-9} if tight else {}
+    start, options = np.zeros(A.shape[1]) if start is None else start, {"ftol": 1e-14, "gtol": 1e-9} if tight else {}
     # The products are too small for BLAS threads to help.
     with _BLAS.limit(limits=1):
         return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=Bounds(0, np.inf), options=options).x
@@ -98,25 +102,32 @@ def paper_ditl(data: TransferSplit, grid: Grid, jobs: int, tight: bool) -> np.nd
     return grid_search(*stacked(data, weights), grid, jobs).predict(data.X_test)
 
 
-def ditl_score(
-    data: TransferSplit,
-    tight: bool,
-    sigma: float,
-    ridge: float,
-    eta: float,
-    gamma: float,
-    source_strength: float,
-    **_: float,
-) -> float:
-    """One setting of a sweep, with the weights refitted in each fold. The source model serves all five."""
-    model = KernelRidge(kernel="rbf", gamma=0.5 / sigma**2, alpha=ridge)
-    dual, errors = model.fit(data.X_source, data.y_source).dual_coef_, []
-    for train, test in KFold(5).split(data.y_target):
-        fold = data._replace(X_target=data.X_target[train], y_target=data.y_target[train])
-        weights = ditl_weights(fold, dual, sigma, eta, gamma, tight)
-        model.fit(*stacked(fold, source_strength * weights / weights.mean())[:3])
-        errors.append(np.mean((model.predict(data.X_target[test]) - data.y_target[test]) ** 2))
-    return -float(np.mean(errors))
+def ditl_scores(
+    data: TransferSplit, sigma: float, ridge: float, eta: float, gammas: np.ndarray, strengths: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The seconds and the scores (gammas, strengths) of a part of a sweep, with the weights refitted in each fold.
+
+    The kernels and the source model could serve many parts, so they are not timed. Each alpha starts from that of the
+    next larger gamma, and each ridge is one Cholesky factorisation in place.
+    """
+    X, y, _, folds = stacked(data, np.ones(n := len(data.y_source)))
+    K, bumps = kernel(X, X, sigma), kernel(np.c_[X, y], np.c_[X, y][:n], eta)
+    A = np.linalg.solve(K[:n, :n] + ridge * np.eye(n), y[:n]) * K[:, :n] * bumps
+    blocks = [(K[np.ix_(train, train)], K[np.ix_(test, train)]) for train, test in folds]
+    errors, begun = np.zeros((len(gammas), len(strengths))), time.perf_counter()
+    for (train, test), (K_train, K_test) in zip(folds, blocks, strict=True):
+        alpha = None
+        for index in np.argsort(-gammas):
+            alpha = nonnegative_ridge(A[train[n:]], y[train[n:]], gammas[index], False, alpha)
+            weights = bumps[:n] @ alpha
+            weights = weights / weights.mean() if weights.any() else np.ones(n)
+            for column, strength in enumerate(strengths):
+                system = K_train.copy()
+                system.flat[:: len(train) + 1] += ridge / np.r_[strength * weights + 1e-100, np.ones(len(train) - n)]
+                factor = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+                dual = cho_solve(factor, y[train], check_finite=False)
+                errors[index, column] += np.mean((K_test @ dual - y[test]) ** 2) / len(folds)
+    return time.perf_counter() - begun, -errors
 
 
 def cvxopt_kmm(K: np.ndarray, target_means: np.ndarray, ridge: float, bound: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Tuning beside scikit-learn, himalaya and SciPy: `python -m benchmarks.tuning [--rows 2000 ...]`."""
 
 import argparse
+from typing import Any
 
 import jax
 import numpy as np
@@ -63,7 +64,11 @@ def report(work: str, ours: Timing, peers: dict[str, tuple[float, np.ndarray | N
         print_row(work, name, seconds, ours.compiled, ours.first, *ratios, ours.peak_gib, difference)
 
 
-def compare(n_source: int) -> None:
+def compare(n_source: int, commit: str | None) -> None:
+    def earlier(*job: Any) -> dict[str, tuple[float, np.ndarray | None]]:
+        timings = [in_new_process(*job, repeats=1, commit=commit)] if commit else []
+        return {str(commit): (timing.compiled, timing.result) for timing in timings}
+
     data = make_data(n_source, 5 * max(5, n_source // 100))
     size = f"{n_source} + {len(data.y_target)}"
     weights = np.random.default_rng(0).exponential(size=n_source)
@@ -78,10 +83,8 @@ def compare(n_source: int) -> None:
     Parallel(-1)(delayed(plain.kernel)(data.X_target, data.X_target, 1.0) for _ in range(64))
     peers = {"GridSearchCV, all cores": timed(search, -1)}
     if every_peer:
-        peers |= {
-            "GridSearchCV, serial": timed(search, 1),
-            "himalaya": timed(plain.himalaya_search, data, weights, GRID),
-        }
+        peers["himalaya"] = timed(plain.himalaya_search, data, weights, GRID)
+    peers |= earlier(our_ridge, data, weights)
     report(f"weighted ridge, {size}", in_new_process(our_ridge, data, weights), peers)
 
     peers = {
@@ -91,20 +94,17 @@ def compare(n_source: int) -> None:
     }
     report(f"125 DITL problems, {size}", in_new_process(our_alphas, data, dual), peers)
 
-    modes = {"serial, default": (1, False), "all cores, default": (-1, False)}
-    peers = {
-        f"plain, {name}": timed(plain.paper_ditl, data, GRID, jobs, tight)
-        for name, (jobs, tight) in modes.items()
-        if every_peer or name == "all cores, default"
-    }
+    peers = {"plain, all cores, default": timed(plain.paper_ditl, data, GRID, -1, False)}
+    peers |= earlier(our_paper, data)
     report(f"paper's DITL, {size}", in_new_process(our_paper, data, repeats=1), peers)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[2000], help="source row counts")
+    parser.add_argument("--beside", metavar="COMMIT", help="also time jitl as it was then")
     options = parser.parse_args()
     start()
     print_header("work, N + M", "peer", "peer s", "jitl s", "first call s", "ratio", "first call", "GiB", "difference")
     for rows in options.rows:
-        compare(rows)
+        compare(rows, options.beside)

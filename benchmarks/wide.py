@@ -20,13 +20,13 @@ import numpy as np
 import pandas as pd
 import psutil
 from scipy.linalg import solve
+from threadpoolctl import threadpool_limits
 
 import jitl
 from benchmarks import peers, plain
 from benchmarks.common import Journal, in_new_process, make_data, peak_gib, print_header, print_row, start, timed
 from jitl import core
 from jitl.datasets import TransferSplit
-from jitl.runtime.hardware import computing_in
 
 _LABELLED = {
     "TransferRegressor": peers.transfer_regressor,
@@ -100,6 +100,25 @@ def estimator_rows(name: str, rows: int) -> list[list]:
     return found + ([[f"{name}.predict", *predict, *peers.predictions(model, data, X)]] if predict else [])
 
 
+def beside_commit(commit: str, name: str, rows: int) -> list[list]:
+    """The rows of an estimator or a function, with jitl as it was at a commit for their peer."""
+    measure = _timings if name in _LABELLED | _UNLABELLED else _call_timings
+    ours, theirs = (in_new_process(measure, name, rows, repeats=0, commit=own).result for own in (None, commit))
+    return [
+        [work, *now, commit, then[0] if np.isnan(then[1]) else then[1]]
+        for work, now, then in zip((name, f"{name}.predict"), ours, theirs, strict=False)
+        if now
+    ]
+
+
+def _timings(name: str, rows: int) -> tuple:
+    return _fit_and_predict(name, rows)[:2]
+
+
+def _call_timings(name: str, rows: int) -> tuple:
+    return (_call(name, rows),)
+
+
 def _permutations(X: np.ndarray, X_target: np.ndarray) -> np.ndarray:
     rows, counts = np.r_[X[:2000], X_target[:2000]], [len(X[:2000]), len(X_target[:2000])]
     K = sum(plain.kernel(rows, rows, width) for width in (1, 2, 4))
@@ -131,7 +150,8 @@ def _functions(name: str, rows: int) -> tuple[Callable, tuple, str, Callable[[],
 
 def _call(name: str, rows: int) -> list[float]:
     function, arguments, *_ = _functions(name, rows)
-    with computing_in(np.dtype(float)):
+    # BLAS threads would spin beside XLA's.
+    with jax.enable_x64(True), threadpool_limits(1, "blas"):
         arguments = jax.device_put(arguments) if name.startswith("core") else arguments
         return _twice(lambda: jax.block_until_ready(function(*arguments)))[0]
 
@@ -191,7 +211,11 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[200, 2000, 20_000])
     parser.add_argument("--only", nargs="+", choices=cases, default=list(cases), metavar="NAME")
     parser.add_argument("--out", type=Path, default="benchmark-results")
+    parser.add_argument("--beside", metavar="COMMIT", help="compare with jitl as it was then, but for the commands")
     options = parser.parse_args()
+    if options.beside:
+        options.only, options.out = [name for name in options.only if name != "command"], options.out / options.beside
+        cases = {name: partial(beside_commit, options.beside, name) for name in options.only}
     start()
     warnings.simplefilter("ignore")
     os.environ["PYTHONWARNINGS"], journal = "ignore", Journal(options.out / "wide")

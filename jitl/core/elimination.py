@@ -61,8 +61,3 @@ def eliminate(matrix: Array, diagonal: Array, panels: int) -> Elimination:
     pivots = jnp.concatenate([diagonal[:0], *(jnp.diag(pivot) for pivot, _ in done)])
     sound = (pivots**2 >= 64 * epsilon(matrix) * jnp.diag(matrix)[:n]).all()
     return Elimination(done, matrix[n:, n:] - finished @ finished.T, sound)
-
-
-def panel_count(rows: int) -> int:
-    """The number of panels that is fastest on CPU, once compiled."""
-    return min(16, rows // 128) if rows >= 1024 else 1

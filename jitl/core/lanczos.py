@@ -13,12 +13,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jitl.core.linalg import inverse_factor
+from jitl.core.patience import prediction_scale, worth_a_step
 from jitl.core.precision import precise_jit, promoted, safe_divide
 from jitl.core.ridge import row_noise
 from jitl.core.solution import Solution, status_of
 
 _TOLERANCE_BY_ITEMSIZE = {8: 2e-8, 4: 1e-3}
-_HORIZONS = (10, 30, 100, 200, 400, 800)
 
 
 class _State(NamedTuple):
@@ -43,16 +43,16 @@ def ridge_predictions(
     strengths: Array,
     queries: Array,
     patience: Array | int = 1_000_000,
+    shares: Array | None = None,
+    tolerance: Array | float | None = None,
 ) -> Solution:
     """Predict at some target rows, for each lane and each of its source strengths.
 
     K (N + M, N + M) holds the source rows first. y is (lanes, N + M), `ridge` (lanes,) and `strengths` (lanes, S),
     with NaN as padding. `weights` is a pair: the source's (lanes, N) and the target's (lanes, M), 0 if held out.
     `queries` (lanes, Q) indexes the target rows. The solution is (lanes, S, Q), and the other fields are (lanes, S).
-    The residual bounds the error of any prediction, relative to the size of the labels.
-
-    `patience` is what solving one problem another way would cost, in steps of one lane. The iteration gives up once
-    it has spent half of what the unfinished problems would cost, unless at its rate so far it would soon repay more.
+    The residual bounds the error of any prediction, relative to the size of the labels. Given the queries' `shares`
+    (lanes, Q), it bounds the relative error of Σ shares (y - prediction)² instead. For `patience`, see `worth_a_step`.
     """
     K, y, weights, ridge, strengths = promoted((K, y, weights, ridge, strengths))
     source_weights, target_weights = weights
@@ -61,7 +61,7 @@ def ridge_predictions(
     chex.assert_shape(target_weights, (lanes, len(K) - n))
     chex.assert_shape([strengths, queries], (lanes, None))
     chex.assert_shape(ridge, (lanes,))
-    tolerance = _TOLERANCE_BY_ITEMSIZE[K.dtype.itemsize]
+    tolerance = _TOLERANCE_BY_ITEMSIZE[K.dtype.itemsize] if tolerance is None else tolerance
     from_source, from_target = K[:, :n], K[:, n:]
     factors = jax.vmap(lambda w, noise: inverse_factor(K[n:, n:], row_noise(w, noise)))(target_weights, ridge)
     root, shifts = jnp.sqrt(source_weights.T), ridge[None] / strengths.T
@@ -78,7 +78,10 @@ def ridge_predictions(
     label_size = jnp.sqrt((present * y**2).sum(axis=1) / present.sum(axis=1))[None]
 
     def residual(state: _State) -> Array:
-        return safe_divide(jnp.abs(state.remainder) / (2 * jnp.sqrt(shifts)), label_size)
+        bound = jnp.abs(state.remainder) / (2 * jnp.sqrt(shifts)) * jnp.sqrt(jnp.diag(K).max())
+        if shares is None:
+            return safe_divide(bound, label_size)
+        return safe_divide(bound, prediction_scale(at_queries(y.T) - state.prediction, shares.T[:, None], label_size))
 
     def step(state: _State) -> _State:
         live = residual(state) > tolerance
@@ -106,11 +109,7 @@ def ridge_predictions(
 
     def worthwhile(state: _State) -> Array:
         left = jnp.log(residual(state) / tolerance)
-        gained = jnp.log(residual(first) / tolerance) - left
-        horizons = jnp.array(_HORIZONS, left.dtype)
-        within = (left[None] > 0) & (left[None] * state.steps <= horizons[:, None, None] * gained[None])
-        repays = (horizons * lanes < patience * within.sum(axis=(1, 2), dtype=left.dtype)).any()
-        return repays | (2 * state.steps < patience * (left > 0).mean(axis=1, dtype=left.dtype).sum())
+        return worth_a_step(left, jnp.log(jnp.abs(first.remainder / state.remainder)), state.steps, patience)
 
     fitted = target_fit(jnp.where(present, y, 0).T)
     right = root * (y.T - fitted)[:n]

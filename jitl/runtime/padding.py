@@ -1,6 +1,6 @@
 """Pads and packs arrays to a few sizes, so that compiled programs are reused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,14 @@ def merged(parts: Sequence[tuple[np.ndarray, Leaf]]) -> Leaf:
     return unpack(np.concatenate(items), values[0].__array_namespace__().concatenate(values))
 
 
-def listed(masks: np.ndarray) -> np.ndarray:
-    """The positions where each mask (sets, rows) is True, padded with -1 to a multiple of 16."""
-    size, masks = 16 * -(-max(1, int(masks.sum(axis=1).max())) // 16), np.pad(masks, ((0, 0), (0, 16)))
+def completed(done: tuple[np.ndarray, Leaf], count: int, values_of: Callable[[np.ndarray], Leaf]) -> Leaf:
+    """One array for `count` items, from an (items, values) pair and a function that gives the others' values."""
+    rest = np.setdiff1d(np.arange(count), done[0])
+    return merged([done] * (len(done[0]) > 0) + ([(rest, values_of(rest))] if len(rest) else []))
+
+
+def listed(masks: np.ndarray, step: int = 16) -> np.ndarray:
+    """The positions where each mask (sets, rows) is True, padded with -1 to a multiple of `step`."""
+    size, masks = step * -(-max(1, int(masks.sum(axis=1).max())) // step), np.pad(masks, ((0, 0), (0, step)))
     rows = np.argsort(~masks, axis=1, kind="stable")[:, :size]
     return np.where(np.take_along_axis(masks, rows, axis=1), rows, -1)

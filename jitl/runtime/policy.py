@@ -9,16 +9,15 @@ import jax.numpy as jnp
 import joblib
 import numpy as np
 
-from jitl.core.elimination import panel_count
-
 #: As a count of factorisations: one program serves every fit, so its compilation is always repaid.
 MANY = 2**31
-Work = Literal["factorisations", "lanes", "problems", "settings", "steps"]
+Work = Literal["factorisations", "lanes", "preconditioned", "problems", "settings", "steps"]
 # How many items of each kind of work a batch holds: on CPU, and at most on an accelerator.
 _WIDTHS: dict[Work, tuple[int, int]] = {
     "factorisations": (16, 2048),
     # Enough for the product with K to run at full rate, and few enough for the rest to stay in cache.
     "lanes": (40, 2048),
+    "preconditioned": (32, 2048),
     "problems": (32, 2048),
     "settings": (8, 64),
     # Within one program. On CPU, vectorised steps all wait for the slowest, and a sequence is faster.
@@ -71,7 +70,7 @@ class Policy:
         """On CPU, panels repay their compilation for middling matrices. One or two of those repay only a few."""
         if not self.is_cpu or (rows < 1280 and factorisations < MANY):
             return 1
-        return panel_count(rows) if factorisations > 2 or rows >= 3000 else 4
+        return (min(16, rows // 128) if rows >= 1024 else 1) if factorisations > 2 or rows >= 3000 else 4
 
     def chunk_size(self, settings_on_cpu: int) -> int:
         """How many settings to score between two saves of a checkpoint."""

@@ -20,6 +20,7 @@ from jitl.estimators.losses import RowLoss, loss_function, row_losses
 from jitl.estimators.outside import fit_weighted
 from jitl.runtime.hardware import Hardware, computing_in, widest_dtype
 from jitl.runtime.jobs import finished
+from jitl.tuning.evaluator import HeldOut
 from jitl.tuning.settings import as_params
 from jitl.weighting.ridge import WeightedKernelRidge
 
@@ -32,6 +33,10 @@ class Scored(NamedTuple):
     settings: list[dict[str, Any]]
     errors: np.ndarray  # (settings, folds)
     doubts: np.ndarray = np.zeros(1)  # (settings,): added to the error when choosing
+
+    @property
+    def totals(self) -> np.ndarray:
+        return np.nan_to_num(self.errors.mean(axis=1) + self.doubts, nan=np.inf)
 
 
 class Validation(NamedTuple):
@@ -56,7 +61,7 @@ class Validation(NamedTuple):
         return Scored([{}], np.array([errors]))
 
     def _cross_validate_ridge(self, model: WeightedKernelRidge, weights: np.ndarray) -> Scored:
-        """Our ridge's whole grid goes through the tuner at once."""
+        """Our ridge's grid goes through the tuner, which shares work among its settings."""
         plan = clone(model).set_params(cv=self.splits)._plan(self.X, self.y, sample_weight=weights)
         task, kept, unit = plan.study.task, np.arange(len(self.y)), plan.scaling.label_unit
         if task.n_centres and len(kept) > (room := sample_size(task.n_centres) - _PROBE_ROWS):
@@ -73,25 +78,29 @@ class Validation(NamedTuple):
             *map(np.concatenate, zip(task.target, (probes, np.zeros(len(probes)), np.ones(len(probes))), strict=True))
         )
         splits = [(train, np.r_[test, n : len(rows.y)]) for train, test in task.splits]
+        loss, middle = loss_function(self.loss, model), np.full(len(probes), self.y.mean())
+
+        def scored(held_out: HeldOut) -> Scored:
+            residuals, folds, at_probes = held_out.by_row * unit, evaluator.space.folds, []
+            errors = np.empty(residuals.shape[:2])
+            for fold, (left_out, counts) in enumerate(zip(folds.left_out, folds.test_shares > 0, strict=True)):
+                tested = counts & (left_out < n)
+                y, ratios = self.y[kept[left_out[tested]]], self.ratios[kept[left_out[tested]]]
+                errors[:, fold] = [np.mean(ratios * loss(y, y - residual[tested])) for residual in residuals[:, fold]]
+                at_probes.append(residuals[:, fold, left_out >= n])
+            # A default grid holds settings that run wild where only the target goes. No source row shows that, but
+            # the folds disagree there, and their jackknife variance counts as an error of that size.
+            spread = jackknife_spread(np.array(at_probes)) * (model.sigma is None or model.ridge is None)
+            doubts = [np.mean(loss(middle, middle + row) - loss(middle, middle)) * self.ratios.mean() for row in spread]
+            return Scored(as_params(held_out.scores.settings[["sigma", "ridge"]]), errors, np.array(doubts))
+
         with computing_in(task.dtype):
             evaluator = replace(plan.study, task=replace(task, target=rows, splits=splits)).evaluator(
                 Hardware.for_fit(plan.study.streams)
             )
-            settings, folds = evaluator.expand(), evaluator.space.folds
-            residuals = finished(evaluator.held_out(settings)).by_row * unit
-        loss, errors, at_probes = loss_function(self.loss, model), np.empty(residuals.shape[:2]), []
-        for fold, (left_out, scored) in enumerate(zip(folds.left_out, folds.test_shares > 0, strict=True)):
-            held_out = scored & (left_out < n)
-            positions = kept[left_out[held_out]]
-            y, ratios = self.y[positions], self.ratios[positions]
-            errors[:, fold] = [np.mean(ratios * loss(y, y - residual[held_out])) for residual in residuals[:, fold]]
-            at_probes.append(residuals[:, fold, left_out >= n])
-        # A default grid holds settings that run wild where only the target goes. No source row shows that, but the
-        # folds disagree there, and their jackknife variance counts as an error of that size.
-        spread = jackknife_spread(np.array(at_probes)) * (model.sigma is None or model.ridge is None)
-        middle = np.full(len(probes), self.y.mean())
-        doubts = [np.mean(loss(middle, middle + row) - loss(middle, middle)) * self.ratios.mean() for row in spread]
-        return Scored(as_params(settings[["sigma", "ridge"]]), errors, np.array(doubts))
+            if evaluator.races:
+                return scored(evaluator.raced(1, lambda held_out: scored(held_out).totals))
+            return scored(finished(evaluator.held_out(evaluator.expand())))
 
     def shimodaira(self, model: Any, weights: np.ndarray) -> Scored:
         is_pipeline = isinstance(model, Pipeline)

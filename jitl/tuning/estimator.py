@@ -18,6 +18,7 @@ from jitl.estimators.checks import check_choice
 from jitl.runtime.hardware import Hardware, computing_in
 from jitl.tuning.grids import checked_values
 from jitl.tuning.results import count_failures, cv_results
+from jitl.tuning.scores import TOLERANCE
 from jitl.tuning.settings import as_params
 from jitl.tuning.tuner import Model, score_grid, tune
 
@@ -55,6 +56,14 @@ class Plan(NamedTuple):
             name: value for name, value in (self.options | {LOW_RANK: count}).items() if name != LOW_RANK or count
         }
         return self._replace(study=self.study.with_centres(count), options=options)
+
+    def with_tolerance(self, tolerance: float) -> "Plan":
+        """A family that solves everything in full has no use for one."""
+        if tolerance == TOLERANCE or not hasattr(self.study, "with_tolerance"):
+            return self
+        return self._replace(
+            study=self.study.with_tolerance(tolerance), options=self.options | {"tolerance": tolerance}
+        )
 
 
 class TunedEstimator(WeightingEstimator, ABC):

@@ -1,13 +1,14 @@
 """What the tuner needs of a family of methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitl.runtime.jobs import Job, finished, side_by_side
 from jitl.runtime.padding import chunks_of
+from jitl.tuning.race import race
 from jitl.tuning.scores import Scores
 from jitl.tuning.settings import Settings, product
 
@@ -56,6 +57,17 @@ class Evaluator(ABC):
         parts = []
         for chunks in self.windows(settings, self.chunks_at_once):
             parts += yield from side_by_side(map(self.cross_validate, chunks))
+        return HeldOut.joined(parts)
+
+    def raced(self, keep: int, errors_of: Callable[[HeldOut], np.ndarray] | None = None) -> HeldOut:
+        """The settings that a `race` scores, by their mean errors unless `errors_of` ranks them."""
+        settings, parts = self.expand(), []
+
+        def errors_at(positions: np.ndarray) -> np.ndarray:
+            parts.append(finished(self.held_out(settings[positions])))
+            return errors_of(parts[-1]) if errors_of else parts[-1].scores.mean_errors()
+
+        race(self.grid.values(), keep, errors_at)
         return HeldOut.joined(parts)
 
     def windows(self, items: np.ndarray, chunks: int) -> Iterator[list[np.ndarray]]:

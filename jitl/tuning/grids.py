@@ -23,6 +23,10 @@ def checked_values(name: str, value: Any) -> np.ndarray:
     return values.astype(np.float64)
 
 
+def left_to_us(given: Mapping[str, np.ndarray | None]) -> frozenset[str]:
+    return frozenset(name for name, values in given.items() if values is None)
+
+
 def with_defaults(given: Mapping[str, np.ndarray | None], defaults: Mapping[str, Any]) -> dict[str, np.ndarray]:
     grid = {name: np.asarray(defaults[name], float) if values is None else values for name, values in given.items()}
     count = np.prod([float(len(values)) for values in grid.values()])

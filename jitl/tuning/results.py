@@ -9,8 +9,10 @@ from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
 from jitl.core import Status
-from jitl.tuning.scores import Scores
+from jitl.tuning.scores import UNSCORED, Scores
 from jitl.tuning.settings import as_params
+
+_STATUS_NAMES = {UNSCORED: "dropped"} | {int(status): status.name.lower() for status in Status}
 
 
 def cv_results(scores: Scores, label_unit: float) -> dict[str, Any]:
@@ -18,7 +20,7 @@ def cv_results(scores: Scores, label_unit: float) -> dict[str, Any]:
 
 
 def results_table(params: list[dict[str, Any]], scores: Scores, label_unit: float = 1.0) -> dict[str, Any]:
-    """Scores are negative errors, times the square of `label_unit`. Failed settings score NaN and rank last."""
+    """Scores are negative errors, times the square of `label_unit`. Failed or dropped ones are NaN, and rank last."""
     with np.errstate(over="ignore", invalid="ignore"):
         splits = -scores.errors * label_unit * label_unit
         mean, deviation = splits.mean(axis=1), scores.errors.std(axis=1) * label_unit * label_unit
@@ -29,7 +31,7 @@ def results_table(params: list[dict[str, Any]], scores: Scores, label_unit: floa
         "mean_test_score": mean,
         "std_test_score": deviation,
         "rank_test_score": rankdata(scores.mean_errors(), "min").astype(np.int32),
-        "status": np.array([status.name.lower() for status in Status], dtype=object)[scores.status],
+        "status": np.array([_STATUS_NAMES[status] for status in scores.status.tolist()], dtype=object),
     }
 
 
@@ -39,7 +41,7 @@ def _column(params: list[dict[str, Any]], name: str) -> np.ndarray:
 
 
 def count_failures(scores: Scores) -> int:
-    failed = int(np.count_nonzero(scores.status))
+    failed = int(np.count_nonzero(scores.status > Status.CONVERGED))
     if failed:
         message = f"{failed} of {len(scores.status)} settings failed and were left out; see 'status' in the results."
         warnings.warn(message, FitFailedWarning, stacklevel=5)

@@ -10,7 +10,11 @@ from jitl.core import Status
 from jitl.tuning.settings import Settings, rounded
 
 _DRAWS, _DRAWS_AT_ONCE, _SEQUENCE = 500, 100, 2**16
-# Scores are good to about 1e-9. Those that agree to this many digits are tied.
+#: How far a score may lie from that of plain refitting, relative to its size. Most come a hundred times nearer.
+TOLERANCE = 1e-6
+#: The status of a setting that has no score: not yet or, in a race, not at all.
+UNSCORED = -1
+# Scores that agree to this many digits are tied.
 _DIGITS_COMPARED = 7
 # A draw can rest on one row, whose small residual has fewer good digits.
 _TIED = 1e-5

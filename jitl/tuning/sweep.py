@@ -15,11 +15,13 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from jitl.data.arguments import warn
+from jitl.estimators.checks import checked_count, checked_number
 from jitl.runtime.checkpoint import Checkpoint
 from jitl.runtime.hardware import Hardware, computing_in
 from jitl.runtime.memory import memory_budget
 from jitl.runtime.processes import on_first_process, same_on_all_processes
 from jitl.tuning.estimator import LOW_RANK, Plan, TunedEstimator
+from jitl.tuning.scores import TOLERANCE
 from jitl.tuning.settings import as_params
 from jitl.tuning.tuner import fit_best, score_grid
 
@@ -43,6 +45,8 @@ def sweep(
     X: ArrayLike,
     y: ArrayLike | None = None,
     *,
+    keep: int | None = None,
+    tolerance: float = TOLERANCE,
     checkpoint: str | os.PathLike[str] | None = None,
     max_memory: float | None = None,
     progress: bool | None = None,
@@ -56,6 +60,10 @@ def sweep(
         A jitl kernel estimator, which is not changed.
     X, y, **data
         As for its `fit`: `X_target` and `y_target`, or `sample_domain`, and so on.
+    keep
+        Race for the best so many settings, rather than score them all. Those left unscored are marked "dropped".
+    tolerance
+        How far a score may lie from that of plain refitting, relative to its size. A larger one is faster.
     checkpoint
         A folder for finished chunks. The same call resumes from it.
     max_memory
@@ -67,6 +75,8 @@ def sweep(
         raise TypeError(f"estimator must be a jitl kernel estimator, such as jitl.DITL(); got {estimator!r}.")
     if max_memory is not None and not (isinstance(max_memory, Real) and 0 < max_memory < np.inf):
         raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory!r}.")
+    keep = None if keep is None else checked_count("keep", keep, 1)
+    tolerance = checked_number("tolerance", tolerance, 1e-10, 0.1)
     for name in data:
         if not has_fit_parameter(estimator, name):
             raise TypeError(f"{name} is not an argument of sweep or of {type(estimator).__name__}.fit.")
@@ -79,6 +89,7 @@ def sweep(
             )
     else:
         plan = estimator._plan(X, y, **data)
+    plan = plan.with_tolerance(tolerance)
     identity = _identity(estimator, plan)
     # A generator of splits is used up by now, and could not be copied.
     template = clone(copy(estimator).set_params(cv=plan.splits) if isinstance(estimator.cv, Iterator) else estimator)
@@ -96,9 +107,10 @@ def sweep(
         hardware = Hardware.all_devices()
         saved = None
         if checkpoint is not None:
-            plan, saved = _as_begun(estimator, plan, Checkpoint(checkpoint, identity), lambda e: e._plan(X, y, **data))
+            begun = Checkpoint(checkpoint, identity)
+            plan, saved = _as_begun(estimator, plan, begun, lambda e: e._plan(X, y, **data).with_tolerance(tolerance))
         evaluator = plan.study.evaluator(hardware)
-        scores = score_grid(evaluator, saved, progress)
+        scores = score_grid(evaluator, saved, progress, keep)
         local = replace(hardware, devices=Hardware.for_fit(plan.study.streams).devices)
         model = fit_best(evaluator if local == hardware else plan.study.evaluator(local), scores)
         best_params = as_params(model.settings)[0]

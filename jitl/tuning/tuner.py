@@ -13,10 +13,10 @@ from jitl.runtime.checkpoint import Checkpoint
 from jitl.runtime.jobs import finished, side_by_side
 from jitl.runtime.processes import on_first_process
 from jitl.tuning.evaluator import Evaluator
-from jitl.tuning.scores import Scores, no_usable_setting
+from jitl.tuning.race import race
+from jitl.tuning.scores import UNSCORED, Scores, no_usable_setting
 from jitl.tuning.settings import Settings
 
-_UNSCORED = -1
 # More would put off a checkpoint's saves and the progress bar.
 _MOST_CHUNKS_AHEAD = 2
 
@@ -68,16 +68,22 @@ def fit_best(
         errors[status != Status.CONVERGED] = np.nan
 
 
-def score_grid(evaluator: Evaluator, checkpoint: Checkpoint | None = None, progress: bool | None = False) -> Scores:
-    """Score the whole grid, in bounded memory. `progress=None` shows a bar only on a terminal or in a notebook."""
+def score_grid(
+    evaluator: Evaluator, checkpoint: Checkpoint | None = None, progress: bool | None = False, keep: int | None = None
+) -> Scores:
+    """Score the whole grid in bounded memory or, to `keep` so many settings, the part that a `race` asks for.
+
+    `progress=None` shows a bar only on a terminal or in a notebook.
+    """
     count = math.prod(len(values) for values in evaluator.grid.values())
-    errors, status = np.full((count, evaluator.n_scores), np.nan), np.full(count, _UNSCORED)
+    errors, status = np.full((count, evaluator.n_scores), np.nan), np.full(count, UNSCORED)
     if checkpoint:
         errors, status = on_first_process(partial(checkpoint.resume, errors, status))
     settings = evaluator.expand()
-    order = np.lexsort([settings[name] for name in reversed(evaluator.shared_first)])
-    waiting = order[status[order] == _UNSCORED]
-    with progress_bar(count, "settings", progress, count - len(waiting)) as bar:
+
+    def errors_at(positions: np.ndarray) -> np.ndarray:
+        order = positions[np.lexsort([settings[name][positions] for name in reversed(evaluator.shared_first)])]
+        waiting = order[status[order] == UNSCORED]
         for chunks in evaluator.windows(waiting, min(evaluator.chunks_at_once, _MOST_CHUNKS_AHEAD)):
             parts = finished(side_by_side(evaluator.cross_validate(settings[chunk]) for chunk in chunks))
             for chunk, (scores, _) in zip(chunks, parts, strict=True):
@@ -85,4 +91,12 @@ def score_grid(evaluator: Evaluator, checkpoint: Checkpoint | None = None, progr
                 if checkpoint:
                     on_first_process(partial(checkpoint.save, chunk, errors[chunk], status[chunk]))
                 bar.update(len(chunk))
+        return Scores(settings[positions], errors[positions], status[positions]).mean_errors()
+
+    with progress_bar(count, "settings", progress, np.count_nonzero(status != UNSCORED)) as bar:
+        if keep is None:
+            errors_at(np.arange(count))
+        else:
+            race(evaluator.grid.values(), keep, errors_at)
+            bar.update(np.count_nonzero(status == UNSCORED))
     return Scores(settings, errors, status)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitl.core import Status
-from jitl.data.centres import MOST_STREAMED_MEMBERS, sample_size
+from jitl.data.centres import sample_size
 from jitl.runtime.hardware import Hardware
-from jitl.runtime.jobs import Job, fetch, fetching, finished, side_by_side
-from jitl.runtime.padding import Leaf, merged
+from jitl.runtime.jobs import Job, T, fetch, fetching, finished, side_by_side
+from jitl.runtime.padding import Leaf, completed, merged
 from jitl.tuning.evaluator import Evaluator, HeldOut
 from jitl.tuning.scores import Scores, win_shares
 from jitl.tuning.settings import Settings, columns_of, distinct, product, table
@@ -20,13 +20,17 @@ from jitl.weighting.low_rank_ridge import LowRankRidge
 from jitl.weighting.methods import Weighting, Weights
 from jitl.weighting.ridge_solver import Ridge
 from jitl.weighting.sampling import sample_and_whole, thinned
-from jitl.weighting.screening import SHORTLISTED, Implausibility, shortlist
+from jitl.weighting.screening import SHORTLISTED, Implausibility, alternated, shortlist, sketched
 from jitl.weighting.task import Task
 from jitl.weighting.workspace import Workspace, spare_numbers
 
 # Spreading the votes more than the bootstrap does lowered the worst errors.
 _CONCENTRATION = 1 / 3
 _MOST_MEMBERS = 16
+# Where the search read a sample, each sigma and set of weights among the members costs a pass over all rows.
+_MOST_PASSES = 3
+# Up to this many rows of one domain, the whole default grid costs little.
+_MOST_UNRACED = 640
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,12 @@ class Study:
     weighting: Callable[[Ridge, str, bool], Weighting] | None = None  # None keeps the task's own weights
     solver: str = "auto"
     raw_weights: bool = False
-    relative: frozenset[str] = frozenset()  # grids given in multiples of `Weighting.unit`
+    defaults: frozenset[str] = frozenset()  # the grids that the user left to us, which a fit may screen
+
+    @property
+    def relative(self) -> frozenset[str]:
+        """The grids that are in multiples of `Weighting.unit`."""
+        return self.defaults & {"gamma"}
 
     @property
     def dtype(self) -> np.dtype:
@@ -57,6 +66,9 @@ class Study:
     def with_centres(self, count: int) -> "Study":
         """0 is the exact path."""
         return replace(self, task=replace(self.task, n_centres=count or None))
+
+    def with_tolerance(self, tolerance: float) -> "Study":
+        return replace(self, task=replace(self.task, tolerance=tolerance))
 
     def evaluator(self, hardware: Hardware) -> "RidgeEvaluator":
         return RidgeEvaluator(self, hardware)
@@ -106,7 +118,7 @@ class RidgeEvaluator(Evaluator):
         self.shared_first = tuple(
             dict.fromkeys([*(self.weighting.parameters if self.weighting else ()), "sigma", "ridge"])
         )
-        self.most_members = MOST_STREAMED_MEMBERS if self.is_sampled and self.weighting else _MOST_MEMBERS
+        self.most_members = _MOST_MEMBERS
         # Enough settings to fill the batches, and not so many that a crash loses much.
         wanted = hardware.policy.chunk_size(int(np.clip(10**10 // (self.n_scores * self.space.n_rows**2), 256, 2048)))
         fitting = self.space.capacity(2 * self.n_scores * self.space.n_rows)
@@ -117,9 +129,11 @@ class RidgeEvaluator(Evaluator):
         """Every combination of the hyperparameters that `base` leaves open, for each of its rows."""
         taken = () if base is None else base.dtype.names or ()
         open_grid = {name: values for name, values in self.study.grid.items() if name not in taken}
-        settings = product(open_grid, base)
+        return self._in_units(product(open_grid, base))
+
+    def _in_units(self, settings: Settings) -> Settings:
         if self.weighting:
-            for name in self.study.relative & open_grid.keys():
+            for name in self.study.relative:
                 settings[name] *= self.weighting.unit(settings)
         return settings
 
@@ -127,7 +141,7 @@ class RidgeEvaluator(Evaluator):
         """Score with the weights refitted in each fold, or else held at `source_weights` (N,)."""
         space, status = self.space, np.zeros(len(settings), int)
         borrows = (settings["source_strength"] > 0) & (space.n_source > 0)
-        jobs: dict[Any, Job] = {False: fetching(self._target_only(settings[~borrows]))} if not borrows.all() else {}
+        jobs: dict[Any, Job] = {False: self._target_only(settings[~borrows])} if not borrows.all() else {}
         if borrows.any() and self.weighting and source_weights is None:
             keys, key = distinct(settings[borrows], self.weighting.parameters)
             fitted = self.weighting.fit(keys, space.folds.train_weights > 0)
@@ -135,7 +149,7 @@ class RidgeEvaluator(Evaluator):
             jobs["status"] = fetching(fitted.status)
         elif borrows.any():
             weights = space.source_weights if source_weights is None else source_weights
-            jobs[True] = fetching(self.ridge.shared_folds(settings[borrows], weights))
+            jobs[True] = self.ridge.shared_folds(settings[borrows], weights)
         found = dict(zip(jobs, (yield from side_by_side(jobs.values())), strict=True))
         if "status" in found:
             status[borrows] = found.pop("status").max(axis=1)[key]
@@ -143,26 +157,52 @@ class RidgeEvaluator(Evaluator):
         return score_residuals(space, settings, residuals, status)
 
     def search(self, average: bool) -> HeldOut:
-        """Weights are costly, so they are fitted only at a shortlist of kernels. The target alone tries all."""
-        kernels = product({name: self.grid[name] for name in ("sigma", "ridge")})
-        strengths = np.unique(self.grid["source_strength"])
-        if not self.weighting or len(kernels) <= SHORTLISTED or not strengths.any():
-            return self._beside_implausibility(kernels, average, self.held_out(self.expand()))
-        # Under equal weights, which all folds and strengths share.
-        tried = product({"source_strength": np.r_[strengths[strengths > 0][::-2], strengths[strengths == 0]]}, kernels)
-        equal = self._beside_implausibility(kernels, True, self.cross_validate(tried, self.space.source_weights))
-        alone = tried["source_strength"] == 0
-        errors = equal.scores.mean_errors()[~alone].reshape(len(kernels), -1).min(axis=1)
-        settings = self.expand(shortlist(kernels, errors * self._implausibility(kernels)))
-        borrowing = finished(self.held_out(settings[settings["source_strength"] > 0]))
-        if not alone.any():
+        """The user's own values are all scored, in every combination. Default grids are screened where that pays."""
+        kernels, defaults = product({name: self.grid[name] for name in ("sigma", "ridge")}), self.study.defaults
+        sketch = sketched(self.space.task) if defaults & {"sigma", "ridge"} else None
+        pays = defaults & {"sigma", "ridge", "eta"} if self.weighting else sketch
+        if pays and len(kernels) > SHORTLISTED and self.grid["source_strength"].any():
+            return self._screened(kernels, sketch)
+        if self.races:
+            self._beside_implausibility(kernels, average, fetching(None))
+            return self.raced(1)
+        return self._beside_implausibility(kernels, average, self.held_out(self.expand()))
+
+    @property
+    def races(self) -> bool:
+        """Whether this is a default search on one domain that is large enough to repay a `race`."""
+        return (
+            not self.space.n_source and self.space.n_rows > _MOST_UNRACED and {"sigma", "ridge"} <= self.study.defaults
+        )
+
+    def _screened(self, kernels: Settings, sketch: Task | None) -> HeldOut:
+        """The source is tried with a shortlist of kernels, from a search under equal weights. The target tries all."""
+        strengths, defaults = self.grid["source_strength"], self.study.defaults
+        positive, alone = (
+            strengths[strengths > 0],
+            product({"source_strength": 0}, kernels[: None if 0 in strengths else 0]),
+        )
+        jobs = [self.cross_validate(alone)] if len(alone) else []
+        ridge = self.ridge if sketch is None else _ridge_on(sketch, self.space.hardware)
+        if defaults & {"sigma", "ridge"}:
+            tried = product({"source_strength": np.unique(positive)[::-2]}, kernels)
+            jobs.append(ridge.shared_folds(tried, ridge.space.source_weights))
+        found = self._beside_implausibility(kernels, True, side_by_side(jobs))
+        if defaults & {"sigma", "ridge"}:
+            errors = score_residuals(ridge.space, tried, found[-1]).scores.mean_errors().reshape(len(kernels), -1)
+            kernels = shortlist(kernels, errors.min(axis=1) * self._implausibility(kernels), defaults)
+        rest = {name: values for name, values in self.grid.items() if name not in ("sigma", "ridge")}
+        rest["source_strength"] = positive
+        settings = self._in_units(alternated(kernels, rest, defaults)) if self.weighting else product(rest, kernels)
+        borrowing = finished(self.held_out(settings))
+        if not len(alone):
             return borrowing
         # Weights do not matter at strength 0. Keeping the best ones makes `weights_` informative even then.
         best = borrowing.scores.settings[[borrowing.scores.mean_errors().argmin()]]
-        named = table({**columns_of(best), **columns_of(tried[alone])})
-        return HeldOut.joined([borrowing, score_residuals(self.space, named, equal.by_row[alone])])
+        named = found[0].scores._replace(settings=table({**columns_of(best), **columns_of(alone)}))
+        return HeldOut.joined([borrowing, found[0]._replace(scores=named)])
 
-    def _beside_implausibility(self, kernels: Settings, needed: bool, job: Job[HeldOut]) -> HeldOut:
+    def _beside_implausibility(self, kernels: Settings, needed: bool, job: Job[T]) -> T:
         found = finished(side_by_side([job, *([Implausibility.of(self.space, kernels)] if needed else [])]))
         if needed:
             self._implausibility = found[1]
@@ -174,13 +214,26 @@ class RidgeEvaluator(Evaluator):
         scored = folds.test_shares > 0
         losses = held_out.by_row[usable][:, scored] ** 2 * folds.test_shares[scored]
         losses *= self._implausibility(held_out.scores.settings[usable])[:, None]
-        return np.bincount(usable, win_shares(losses, folds.left_out[scored], _CONCENTRATION), len(held_out.by_row))
+        votes = win_shares(losses, folds.left_out[scored], _CONCENTRATION)
+        if self.is_sampled and self.weighting:
+            settings = held_out.scores.settings[usable]
+            _, passes = distinct(settings, ["sigma", *self.weighting.parameters])
+            borrows = settings["source_strength"] > 0
+            totals = np.bincount(passes, votes * borrows)
+            # The best setting is fitted whatever its votes.
+            totals[passes[0]] += borrows[0]
+            votes *= ~borrows | np.isin(passes, np.argsort(-totals, kind="stable")[:_MOST_PASSES])
+        return np.bincount(usable, votes, len(held_out.by_row))
 
     def fit(self, settings: Settings, weights: Weights | None = None) -> tuple[Fitted, np.ndarray]:
         """Under the given `weights` of one setting and fold, if there are any."""
         space, keys, key = self._whole.space, settings[:1], np.zeros(len(settings), int)
+        if self.is_sampled:
+            self.ridge.preconditioned.forget()
         if weights is None and self.weighting:
-            keys, key = distinct(settings, self.weighting.parameters)
+            # The first setting's weights are reported, even at a strength of 0.
+            weighed = np.where(settings["source_strength"] > 0, settings, settings[0])
+            keys, key = distinct(weighed, self.weighting.parameters)
             weights = self.weighting.fit(keys, self.space.target_weights[None] > 0)
         if weights and self.weighting and self.is_sampled:
             weights = Weights(
@@ -188,11 +241,22 @@ class RidgeEvaluator(Evaluator):
             )
         source_weights = space.source_weights[None] if weights is None else weights.weights[:, 0]
         centre = space.task.whole().folds().centre[0]
-        duals = self._whole.fit(settings, source_weights, key, centre)
+        duals = self._duals(settings, source_weights, key, centre)
         alpha, status = (None, 0) if weights is None else (weights.alpha[key[0], 0], weights.status[key, 0])
         duals, first, alpha, status = fetch((duals, source_weights[key[0]], alpha, status))
         status = np.maximum(status, np.where(np.isfinite(duals).all(axis=1), Status.CONVERGED, Status.NOT_FINITE))
         return Fitted(space.task, duals, centre, first, alpha), status
+
+    def _duals(self, settings: Settings, weights: Leaf, keys: np.ndarray, centre: float) -> Leaf:
+        """A model of the target alone costs next to nothing, where it needs none of the source's centres."""
+        alone, small = np.flatnonzero(settings["source_strength"] == 0), self._target_ridge
+        alone, duals = alone[: 0 if small is self.ridge else None], None
+        if len(alone):
+            duals = small.fit(settings[alone], small.space.source_weights[None], 0 * alone, centre)
+            duals = self.space.xp.pad(duals, ((0, 0), (self._whole.space.n_bumps, 0)))
+        return completed(
+            (alone, duals), len(settings), lambda rest: self._whole.fit(settings[rest], weights, keys[rest], centre)
+        )
 
     @cached_property
     def _target_ridge(self) -> Ridge:
@@ -200,8 +264,8 @@ class RidgeEvaluator(Evaluator):
         task = self.space.task.without_source()
         return _ridge_on(task, self.space.hardware) if self.space.n_source and not task.n_centres else self.ridge
 
-    def _target_only(self, settings: Settings) -> Leaf:
+    def _target_only(self, settings: Settings) -> Job[np.ndarray]:
         models, model = distinct(settings, ["sigma", "ridge"])
         space = self._target_ridge.space
         alone = product({"source_strength": 0 if space.n_source else 1}, models)
-        return self._target_ridge.shared_folds(alone, space.source_weights)[model]
+        return (yield from self._target_ridge.shared_folds(alone, space.source_weights))[model]

@@ -3,19 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jitl.core import Evidence, Status
+from jitl.core import Evidence
+from jitl.core.split_kernel import SplitKernel, split_kernel
 from jitl.runtime.batching import rows_of
+from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
-from jitl.runtime.padding import Leaf, pack, pad, padded_size, unpack
+from jitl.runtime.padding import Leaf, completed, pack, pad, padded_size, unpack
 from jitl.tuning.settings import Settings, distinct, product, table
 from jitl.weighting import ridge_programs as programs
+from jitl.weighting.preconditioned import Preconditioned
 from jitl.weighting.ridge_solver import Ridge
-from jitl.weighting.workspace import Workspace
+from jitl.weighting.workspace import Rows, Workspace
 
-# One factorisation takes about as long as this many conjugate-gradient steps of one lane (CPU, 600 to 2000 rows).
-_STEPS_PER_FACTORISATION = 450
+# What the other routes cost for one setting and fold, in steps of the recurrence that all strengths share.
+_STEPS_PER_FACTORISATION, _STEPS_PER_PRECONDITIONED = 450, 30
+# From this many strengths on, that recurrence is tried before the preconditioned one, which takes them one by one.
+_MANY_STRENGTHS = 4
+# By the bytes of a number. Float32 cannot give a score more digits.
+_LEAST_TOLERANCE = {8: 1e-12, 4: 5e-3}
 
 
 def _map_factorisations(
@@ -36,26 +45,69 @@ def evidence(space: Workspace, settings: Settings) -> Evidence:
     return _map_factorisations(space, programs.evidence, None, lambda which: (sigma[which], ridge[which]), sigma)
 
 
+@program_jit("rank")
+def _split(rows: Rows, sigma: Array, rank: int) -> SplitKernel:
+    present = jnp.concatenate([rows.source_weights, rows.target_weights]) > 0
+    return split_kernel(rows.kernel(sigma), present.astype(rows.y.dtype), rank)
+
+
 class ExactRidge(Ridge):
+    def __init__(self, space: Workspace) -> None:
+        def split(sigma: float, rank: int) -> SplitKernel:
+            return _split(space.rows, space.stream.batcher.put(np.array(sigma)), rank)
+
+        self.space, n = space, space.n_rows
+        self.preconditioned = Preconditioned(space, split, columns=n, products=n, direct_steps=n // 2)
+
     def fit(self, settings: Settings, weights: Leaf, keys: np.ndarray, centre: float) -> Leaf:
         source, target = settings["source_strength"][:, None] * weights[keys], self.space.target_weights
-        return _fit_rows(
-            self.space, settings, self.space.xp.hstack([source, np.tile(target, (len(settings), 1))]), centre
-        )[0]
+        return self._fit(settings, self.space.xp.hstack([source, np.tile(target, (len(settings), 1))]), centre)
 
     def fit_source(self, settings: Settings) -> Leaf:
-        space = self.space
-        return _fit_rows(space, settings, pad(space.source_weights, space.n_rows), 0.0)[0][:, : space.n_source]
+        space, weights = self.space, np.tile(pad(self.space.source_weights, self.space.n_rows), (len(settings), 1))
+        return self._fit(product({"source_strength": 1}, settings), weights, 0.0)[:, : space.n_source]
 
-    def shared_folds(self, settings: Settings, weights: Leaf) -> Leaf:
+    def _fit(self, settings: Settings, weights: Leaf, centre: float) -> Leaf:
+        return completed(
+            self.preconditioned.fits(settings, weights, centre),
+            len(settings),
+            lambda rest: _fit_rows(self.space, settings[rest], weights[rest], centre)[0],
+        )
+
+    def shared_folds(self, settings: Settings, weights: Leaf) -> Job[np.ndarray]:
         space, (n_folds, n_left_out) = self.space, self.space.folds.left_out.shape
         # Inverting the target block costs about seven factorisations of its size.
         inverting = space.n_rows**3 + 7 * space.n_target**3 + n_folds * n_left_out**3
-        refit = space.n_target > 256 and n_folds * (space.n_rows - n_left_out) ** 3 < inverting
-        return (_refitted if refit else _eliminated)(space, settings, weights)
+        refitting = n_folds * (space.n_rows - n_left_out) ** 3
+        refits = space.n_target > 256 and refitting < inverting
+        cost = refitting if refits else inverting * len(programs.Eliminations.of(settings)[1]) / len(settings)
+        residuals = yield from self.preconditioned.folds(
+            self._unsolved(settings),
+            settings,
+            weights[None, None],
+            np.zeros(len(settings), int),
+            cost / n_folds / space.n_rows**3,
+        )
+        if (left := np.isnan(residuals).any(axis=(1, 2))).any():
+            residuals[left] = yield (_refitted if refits else _eliminated)(space, settings[left], weights)
+        return residuals
 
     def separate_folds(self, settings: Settings, weights: Leaf, keys: np.ndarray) -> Job[np.ndarray]:
-        return _iterated(self.space, settings, weights, keys)
+        space, residuals, preconditions = self.space, self._unsolved(settings), self.preconditioned.is_usable
+        # Sorting by ridge puts lanes that need about as many steps in one batch.
+        systems = table({"sigma": settings["sigma"], "ridge": settings["ridge"], "weights": keys})
+        _, system = distinct(systems, ["sigma", "ridge", "weights"])
+        if not preconditions or np.bincount(system).mean() >= _MANY_STRENGTHS:
+            patience = _STEPS_PER_PRECONDITIONED if preconditions else _STEPS_PER_FACTORISATION
+            residuals = yield from _shifted(space, settings, weights, keys, system, patience)
+        residuals = yield from self.preconditioned.folds(residuals, settings, weights, keys)
+        setting, fold = np.nonzero(np.isnan(residuals).any(axis=2))
+        if len(setting):
+            source = settings["source_strength"][setting, None] * weights[keys[setting], fold]
+            row_weights = space.xp.hstack([source, space.folds.train_weights[fold]])
+            everywhere = yield _fit_rows(space, settings[setting], row_weights, space.folds.centre[fold])[1]
+            residuals[setting, fold] = np.take_along_axis(everywhere, space.folds.left_out[fold], axis=1)
+        return residuals
 
 
 def _fit_rows(space: Workspace, settings: Settings, weights: Leaf, centre: np.ndarray | float) -> tuple[Leaf, Leaf]:
@@ -85,20 +137,19 @@ def _eliminated(space: Workspace, settings: Settings, source_weights: Leaf) -> L
     return unpack(packed, residuals)
 
 
-def _iterated(space: Workspace, settings: Settings, weights: Leaf, keys: np.ndarray) -> Job[np.ndarray]:
-    """Residuals by conjugate gradients, and by factorisation where those stall."""
+def _shifted(
+    space: Workspace, settings: Settings, weights: Leaf, keys: np.ndarray, system: np.ndarray, patience: int
+) -> Job[np.ndarray]:
+    """Residuals by one recurrence for all the strengths of a `system`. They are NaN where that stalls."""
     n_folds, n_left_out = space.folds.left_out.shape
-    # Sorting by ridge puts lanes that need about as many steps in one batch.
-    systems = table({"sigma": settings["sigma"], "ridge": settings["ridge"], "weights": keys})
-    _, system = distinct(systems, ["sigma", "ridge", "weights"])
     packed = pack(system, min(32, 8 * -(-int(np.bincount(system).max()) // 8)))
     strengths = np.where(packed >= 0, settings["source_strength"][packed], np.nan)
     row, fold = np.divmod(np.arange(len(packed) * n_folds), n_folds)
     first = packed[row, 0]
 
-    def items(which: np.ndarray) -> programs.Lanes:
+    def items(which: np.ndarray) -> programs.ShiftedLanes:
         chosen = settings[first[which]]
-        return programs.Lanes(
+        return programs.ShiftedLanes(
             chosen["sigma"],
             chosen["ridge"],
             strengths[row[which]],
@@ -108,19 +159,10 @@ def _iterated(space: Workspace, settings: Settings, weights: Leaf, keys: np.ndar
 
     lane_size = 10 * space.n_rows + 3 * space.n_target**2 + 4 * packed.shape[1] * n_left_out
     width = space.width("lanes", lane_size, len(first))
-    patience = np.array(_STEPS_PER_FACTORISATION)
-    solved = yield space.map(programs.iterated_folds, patience, items, settings["sigma"][first], width)
-    residuals, status = (
-        unpack(packed, values.reshape(len(packed), n_folds, *values.shape[1:]).swapaxes(1, 2))
-        for values in (solved.solution, solved.status)
-    )
-    setting, fold = np.nonzero(status != Status.CONVERGED)
-    if len(setting):
-        source = settings["source_strength"][setting, None] * weights[keys[setting], fold]
-        row_weights = space.xp.hstack([source, space.folds.train_weights[fold]])
-        everywhere = yield _fit_rows(space, settings[setting], row_weights, space.folds.centre[fold])[1]
-        residuals[setting, fold] = np.take_along_axis(everywhere, space.folds.left_out[fold], axis=1)
-    return residuals
+    # One more digit costs a tenth more steps, and keeps settings that tie from being ranked by their rounding.
+    limits = np.array(patience), np.array(max(space.task.tolerance / 10, _LEAST_TOLERANCE[space.task.dtype.itemsize]))
+    solved = yield space.map(programs.shifted_folds, limits, items, settings["sigma"][first], width)
+    return unpack(packed, solved.reshape(len(packed), n_folds, *solved.shape[1:]).swapaxes(1, 2)).astype(float)
 
 
 def _refitted(space: Workspace, settings: Settings, source_weights: Leaf) -> Leaf:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jitl.core import SOLVERS, klitl_alpha
 from jitl.estimators.checks import check_choice
 from jitl.tuning.estimator import CoreFunction, Hyperparameter
+from jitl.tuning.grids import left_to_us
 from jitl.tuning.settings import Settings
 from jitl.tuning.tuner import Model, has_choices
 from jitl.weighting import paper
@@ -65,10 +66,8 @@ class _LearntWeights(KernelRegressor):
         if not len(task.source.y):
             return super()._study_of(task, {name: given[name] for name in ("sigma", "ridge", "source_strength")})
         as_published = self.procedure == "paper"
-        relative = frozenset(name for name in given if name == "gamma" and given[name] is None)
-        return Study(
-            task, complete_grid(given, task, as_published), self._weighting, self.solver, as_published, relative
-        )
+        grid = complete_grid(given, task, as_published)
+        return Study(task, grid, self._weighting, self.solver, as_published, left_to_us(given))
 
     def _search(self, evaluator: RidgeEvaluator, average: bool) -> Model:
         if self.procedure != "paper" or evaluator.weighting is None or not has_choices(evaluator):

@@ -1,23 +1,26 @@
 """Weighted ridge on Nyström features. Rows stream past once per sigma and set of weights, and leave only their sums."""
 
 from collections.abc import Iterator
+from functools import lru_cache, partial
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jitl.core import gaussian_kernel
+from jitl.core import gaussian_kernel, nystrom_features
 from jitl.core.elimination import eliminate
 from jitl.core.precision import epsilon
 from jitl.core.ridge import row_noise
+from jitl.core.split_kernel import SplitFeatures, split_features
 from jitl.runtime.batching import rows_of
 from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
-from jitl.runtime.padding import Leaf, chunks_of, merged, pack, padded_rows, unpack
+from jitl.runtime.padding import Leaf, chunks_of, completed, merged, pack, padded_rows, padded_size, unpack
 from jitl.runtime.policy import MANY
 from jitl.runtime.streaming import GaussianBasis
-from jitl.tuning.settings import Settings, columns_of, distinct, product, table
+from jitl.tuning.settings import Settings, columns_of, distinct, table
 from jitl.weighting import low_rank_programs as programs
+from jitl.weighting.preconditioned import Preconditioned
 from jitl.weighting.ridge_programs import Eliminations
 from jitl.weighting.ridge_solver import Ridge
 from jitl.weighting.workspace import Workspace
@@ -27,6 +30,8 @@ _LANES, _SYSTEMS = 5, 16
 
 # Up to this many target rows, eliminating the source once beats solving each fold.
 _MOST_CONDITIONED_ROWS = 512
+# What solving a system costs, beside taking its sums.
+_SOLVE_SHARE = 0.08
 
 
 @program_jit()
@@ -106,10 +111,45 @@ class _Features:
         )
 
 
+@program_jit("rank")
+def _split(basis: GaussianBasis, whitening: Array, X: Array, present: Array, rank: int) -> SplitFeatures:
+    return split_features(nystrom_features(basis(X), whitening), present, rank)
+
+
+def _direct_share(settings: Settings, keys: np.ndarray) -> float:
+    """What each setting costs beside one pass over the rows, which serves a sigma and a set of weights."""
+    passes, _ = distinct(table({"sigma": settings["sigma"], "weights": keys}), ["sigma", "weights"])
+    return len(passes) / len(settings) + _SOLVE_SHARE
+
+
 class LowRankRidge(Ridge):
+    def __init__(self, space: Workspace) -> None:
+        self.space, size = space, sum(padded_size(len(rows.y)) for rows in space.task.bumps())
+        # A whitening serves the search and then the final fit.
+        self._features = features = lru_cache(min(3, space.room(size**2)))(partial(_Features, space))
+
+        def split(sigma: float, rank: int) -> SplitFeatures:
+            X = np.r_[padded_rows(space.task.source.X), padded_rows(space.task.target.X)]
+            present = 1.0 * (np.r_[space.source_weights, space.target_weights] > 0)
+            return _split(
+                *space.stream.batcher.put((features(sigma).basis, features(sigma).whitening, X, present)), rank
+            )
+
+        self.preconditioned = Preconditioned(space, split, columns=size, products=2 * size, direct_steps=size // 2)
+
     def fit(self, settings: Settings, weights: Leaf, keys: np.ndarray, centre: float) -> Leaf:
-        systems = table({**columns_of(settings), "source": keys, "target": 0, "centre": centre})
-        return self._duals(systems, weights, self.space.target_weights[None])
+        space, systems = self.space, table({**columns_of(settings), "source": keys, "target": 0, "centre": centre})
+        solved, found = np.arange(0), np.zeros((0, 0))
+        # Splitting the features costs more than a few passes, so only those of the search are used.
+        if self.preconditioned.holds_kernels:
+            source = settings["source_strength"][:, None] * weights[keys]
+            rows = space.xp.hstack([source, np.tile(space.target_weights, (len(settings), 1))])
+            solved, found = self.preconditioned.fits(settings, rows, centre, _direct_share(settings, keys))
+            for row, sigma in zip(found, settings["sigma"][solved], strict=True):
+                row[:] = row @ self._features(sigma).whitening
+        return completed(
+            (solved, found), len(settings), lambda rest: self._duals(systems[rest], weights, space.target_weights[None])
+        )
 
     def fit_source(self, settings: Settings) -> Leaf:
         systems = table({**columns_of(settings), "source_strength": 1, "source": 0, "target": -1, "centre": 0})
@@ -123,25 +163,30 @@ class LowRankRidge(Ridge):
             ]
         )
 
-    def shared_folds(self, settings: Settings, weights: Leaf) -> Leaf:
+    def shared_folds(self, settings: Settings, weights: Leaf) -> Job[np.ndarray]:
         space = self.space
         positive = (settings["ridge"] * settings["source_strength"]).all()
         if not (space.n_source and positive) or space.n_target > _MOST_CONDITIONED_ROWS:
-            return self._residuals(settings, weights[None], np.zeros((len(settings), len(space.task.splits))))
+            setting, fold = np.indices((len(settings), len(space.task.splits))).reshape(2, -1)
+            residuals = yield self._residuals(settings[setting], fold, weights[None], 0)
+            return residuals.reshape(len(settings), len(space.task.splits), -1)
         by_sigma = (np.flatnonzero(settings["sigma"] == sigma) for sigma in np.unique(settings["sigma"]))
-        return merged(
-            [(at, _Features(space, settings["sigma"][at[0]]).conditioned(settings[at], weights)) for at in by_sigma]
-        )
+        parts = [(at, self._features(settings["sigma"][at[0]]).conditioned(settings[at], weights)) for at in by_sigma]
+        return (yield merged(parts))
 
     def separate_folds(self, settings: Settings, weights: Leaf, keys: np.ndarray) -> Job[np.ndarray]:
-        lanes = np.arange(weights.shape[0] * weights.shape[1]).reshape(weights.shape[:2])
-        return (yield self._residuals(settings, weights.reshape(lanes.size, -1), lanes[keys]))
+        share = _direct_share(settings, keys)
+        residuals = yield from self.preconditioned.folds(self._unsolved(settings), settings, weights, keys, share)
+        setting, fold = np.nonzero(np.isnan(residuals).any(axis=2))
+        if len(setting):
+            lanes, every = keys[setting] * weights.shape[1] + fold, weights.reshape(-1, weights.shape[2])
+            residuals[setting, fold] = yield self._residuals(settings[setting], fold, every, lanes)
+        return residuals
 
-    def _residuals(self, settings: Settings, weights: Leaf, lanes: np.ndarray) -> Leaf:
-        space, folds = self.space, self.space.folds
-        pairs = product({"target": np.arange(len(folds.centre))}, settings)
-        fold, (X, y, _) = pairs["target"].astype(int), space.task.target
-        systems = table({**columns_of(pairs), "source": lanes.ravel(), "centre": folds.centre[fold]})
+    def _residuals(self, settings: Settings, fold: np.ndarray, weights: Leaf, lanes: np.ndarray | int) -> Leaf:
+        """Each setting's residuals (E,) in its `fold`, under its lane of the source's `weights`."""
+        space, folds, (X, y, _) = self.space, self.space.folds, self.space.task.target
+        systems = table({**columns_of(settings), "target": fold, "source": lanes, "centre": folds.centre[fold]})
         duals, residuals = self._duals(systems, weights, folds.train_weights), []
         _, groups = distinct(systems, ["sigma", "target"])
         for group in np.unique(groups):
@@ -149,7 +194,7 @@ class LowRankRidge(Ridge):
             sigma, rows = systems["sigma"][which[0]], folds.left_out[fold[which[0]]]
             predictions = space.stream.expand(_basis(space, sigma), X[rows], duals[which])
             residuals.append((which, y[rows] - systems["centre"][which, None] - predictions))
-        return merged(residuals).reshape(len(settings), len(folds.centre), -1)
+        return merged(residuals)
 
     def _duals(self, systems: Settings, source_weights: Leaf, target_weights: Leaf) -> Leaf:
         """The fields `source` and `target` index the weights. A target of -1 leaves out its rows and its centres."""
@@ -158,7 +203,8 @@ class LowRankRidge(Ridge):
         source_lane, target_lane = systems["source"].astype(int), systems["target"].astype(int)
         duals = []
         for sigma in np.unique(systems["sigma"]):
-            features, here = _Features(space, sigma, source_only=target_lane.max() < 0), systems["sigma"] == sigma
+            features = self._features(sigma) if target_lane.max() >= 0 else _Features(space, sigma, source_only=True)
+            here = systems["sigma"] == sigma
             for target in features.passes(1, target_weights, target_lane[here]):
                 waiting = here & np.isin(target_lane, list(target))
                 for source in features.passes(0, source_weights, source_lane[waiting]):

@@ -11,7 +11,7 @@ from jitl.core.weighting import scale_to_mean_one
 from jitl.data.domain import shares_of
 from jitl.runtime.batching import rows_of
 from jitl.runtime.jobs import fetch
-from jitl.runtime.padding import Leaf, merged, pad
+from jitl.runtime.padding import Leaf, listed, merged, pad
 from jitl.runtime.streaming import GaussianBasis
 from jitl.tuning.settings import Settings, distinct
 from jitl.weighting import weight_programs as programs
@@ -22,6 +22,8 @@ from jitl.weighting.workspace import Workspace
 # How many source rows stand in for the target when gamma's unit is taken.
 _PROBE_ROWS = 64
 _SOURCE_MODELS_KEPT = 512
+# In products for one Newton step of every problem.
+_LARGE_ALPHA_WORK = 3 * 10**9
 
 
 class Weights(NamedTuple):
@@ -99,16 +101,21 @@ class DITLWeighting(Weighting):
     def _solve(self, settings: Settings, masks: FoldMasks, sources: np.ndarray, folds_at_once: int) -> Alphas:
         space = self.space
         size = 4 * (folds_at_once * space.n_target + len(masks.live)) * (space.n_bumps + space.n_target)
+        order = np.lexsort([-settings["gamma"], distinct(settings, self.parameters[:-1])[1]])
+        # Many problems repay a program of their own, which leaves out the held-out rows rather than masking them.
+        is_large = len(settings) * masks.live.sum() * space.n_target**2 * space.n_bumps > _LARGE_ALPHA_WORK
+        trains = listed(masks.target, 8 if is_large else space.n_target)
         solved = space.map(
             programs.ditl_alphas,
-            masks,
-            self._items(settings),
+            (trains, masks.live),
+            self._items(settings[order]),
             np.zeros(len(settings)),
             space.width("problems", size, len(settings)),
             solver=self.solver,
             folds_at_once=folds_at_once,
             vectorise=space.policy.vectorises,
         )
+        solved = Alphas(*(field[np.argsort(order)] for field in solved))
         return solved._replace(alpha=solved.alpha / space.bump_share**0.5)
 
     def unit(self, settings: Settings) -> np.ndarray:
@@ -122,7 +129,8 @@ class DITLWeighting(Weighting):
         models, model = distinct(settings, ["sigma", "ridge"])
         duals = self._source_models(models)
         eta, label_scale, sigma, gamma = (settings[name] for name in ("eta", "label_scale", "sigma", "gamma"))
-        return rows_of(programs.DITLItems(eta, label_scale, sigma, gamma, duals[model]))
+        follows = np.diff(distinct(settings, self.parameters[:-1])[1], prepend=-1) == 0
+        return rows_of(programs.DITLItems(eta, label_scale, sigma, gamma, duals[model], follows))
 
     def _source_models(self, models: Settings) -> np.ndarray:
         """Step 1's dual coefficients for each (sigma, ridge), remembered between calls."""

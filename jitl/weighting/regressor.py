@@ -12,6 +12,7 @@ from jitl.estimators.base import Regressor
 from jitl.estimators.checks import checked_centres, checked_dtype
 from jitl.estimators.predictor import Predictor, merge_by_width
 from jitl.tuning.estimator import LOW_RANK, Plan, TunedEstimator
+from jitl.tuning.grids import left_to_us
 from jitl.tuning.settings import as_params
 from jitl.tuning.tuner import Model, tune
 from jitl.weighting.evaluator import RidgeEvaluator, Study
@@ -69,7 +70,8 @@ class KernelRegressor(Regressor, TunedEstimator):
         )
 
     def _study_of(self, task: Task, given: dict[str, np.ndarray | None]) -> Study:
-        return Study(task, complete_grid(given, task, paper=False, follows_weights=not self._as_checkpoint_1))
+        grid = complete_grid(given, task, paper=False, follows_weights=not self._as_checkpoint_1)
+        return Study(task, grid, defaults=left_to_us(given))
 
     def _search(self, evaluator: RidgeEvaluator, average: bool) -> Model:
         # Left to itself, one domain is a plain tuned kernel ridge.

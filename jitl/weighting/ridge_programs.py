@@ -8,7 +8,7 @@ from jax import Array
 
 from jitl.core import (
     Evidence,
-    Solution,
+    Status,
     condition_on_source,
     held_out_residuals,
     ridge_dual,
@@ -114,7 +114,7 @@ def conditioned_folds(
     return map_live(residuals, ridges, ~jnp.isnan(ridges), vectorise)
 
 
-class Lanes(NamedTuple):
+class ShiftedLanes(NamedTuple):
     sigma: Leaf
     ridge: Leaf
     strengths: Leaf  # (S,)
@@ -122,9 +122,9 @@ class Lanes(NamedTuple):
     fold: Folds
 
 
-def iterated_folds(shared: tuple[Rows, Array], batch: Lanes, live: Array) -> Solution:
-    """Residuals (S, E) for lanes that each have their own source weights and fold."""
-    rows, patience = shared
+def shifted_folds(shared: tuple[Rows, tuple[Array, Array]], batch: ShiftedLanes, live: Array) -> Array:
+    """Residuals (S, E) for lanes that each have their own source weights and fold: NaN unless they converged."""
+    rows, (patience, tolerance) = shared
     y = rows.y - batch.fold.centre[:, None]
     solved = ridge_predictions(
         rows.kernel(batch.sigma[0]),
@@ -134,6 +134,8 @@ def iterated_folds(shared: tuple[Rows, Array], batch: Lanes, live: Array) -> Sol
         jnp.where(live[:, None], batch.strengths, jnp.nan),
         batch.fold.left_out,
         patience,
+        batch.fold.test_shares,
+        tolerance,
     )
     labels = jnp.take_along_axis(y[:, len(rows.source_weights) :], batch.fold.left_out, axis=1)
-    return solved._replace(solution=labels[:, None, :] - solved.solution)
+    return jnp.where((solved.status == Status.CONVERGED)[:, :, None], labels[:, None, :] - solved.solution, jnp.nan)

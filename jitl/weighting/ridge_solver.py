@@ -7,6 +7,7 @@ import numpy as np
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf
 from jitl.tuning.settings import Settings
+from jitl.weighting.preconditioned import Preconditioned
 from jitl.weighting.workspace import Workspace
 
 
@@ -20,8 +21,8 @@ class Ridge(ABC):
     `weights[keys[s]]`.
     """
 
-    def __init__(self, space: Workspace) -> None:
-        self.space = space
+    space: Workspace
+    preconditioned: Preconditioned
 
     @abstractmethod
     def fit(self, settings: Settings, weights: Leaf, keys: np.ndarray, centre: float) -> Leaf:
@@ -32,9 +33,12 @@ class Ridge(ABC):
         """The coefficients at the source's centres, for each (sigma, ridge), on the source alone."""
 
     @abstractmethod
-    def shared_folds(self, settings: Settings, weights: Leaf) -> Leaf:
+    def shared_folds(self, settings: Settings, weights: Leaf) -> Job[np.ndarray]:
         """Residuals under source weights (N,) that no fold changes."""
 
     @abstractmethod
     def separate_folds(self, settings: Settings, weights: Leaf, keys: np.ndarray) -> Job[np.ndarray]:
         """Residuals under source weights (keys, folds, N)."""
+
+    def _unsolved(self, settings: Settings) -> np.ndarray:
+        return np.full((len(settings), *self.space.folds.left_out.shape), np.nan)

@@ -24,10 +24,11 @@ def _sample(rows: Domain, most: int) -> tuple[np.ndarray, Domain, float]:
     return chosen, sample._replace(weights=weights), float(rows.weights.sum() / weights.sum())
 
 
-def thinned(task: Task, most: int) -> tuple[Task, tuple[np.ndarray, np.ndarray]]:
+def thinned(task: Task, most: int, most_target: int | None = None) -> tuple[Task, tuple[np.ndarray, np.ndarray]]:
     """The task on at most so many rows of each domain, and their positions."""
     (source_rows, source, source_count), (target_rows, target, target_count) = (
-        _sample(rows, most) for rows in (task.source, task.target)
+        _sample(task.source, most),
+        _sample(task.target, most_target or most),
     )
     splits = task.splits if target is task.target else restricted(task.splits, target_rows, len(task.target.y))
     multiplicity = task.multiplicity[0] * source_count, task.multiplicity[1] * target_count

@@ -1,4 +1,4 @@
-"""Which kernels the target's labels make plausible, and which are worth fitting weights for."""
+"""Which kernels the target's labels make plausible, and which settings of a default grid are worth scoring."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jitl.runtime.jobs import Job
-from jitl.tuning.settings import Settings
+from jitl.tuning.settings import Settings, product
 from jitl.weighting.exact_ridge import evidence
 from jitl.weighting.sampling import thinned
+from jitl.weighting.task import Task
 from jitl.weighting.workspace import Workspace
 
 _SIGMAS_SHORTLISTED, _RIDGES_SHORTLISTED = 3, 2
@@ -18,6 +19,8 @@ _SMALL_RIDGE, _RIDGE_PREFERENCE = 1e-3, 0.005
 # Added to the deviance for each degree of freedom.
 _COST_PER_DEGREE = 0.3
 _MOST_EVIDENCE_ROWS = 1024
+# Kernels are ranked on at most so many source and target rows.
+_SKETCH_ROWS = 896, 256
 
 
 class Implausibility(NamedTuple):
@@ -40,9 +43,42 @@ class Implausibility(NamedTuple):
         return np.exp(np.minimum(costs - costs.min(), 100))
 
 
-def shortlist(kernels: Settings, errors: np.ndarray) -> Settings:
-    """The best few ridges of the best few sigmas."""
+def sketched(task: Task) -> Task | None:
+    """The exact task on a sample of the rows, which ranks the kernels much as all do. None where it saves nothing.
+
+    A sample of a Gaussian process favours the same kernel as the whole. A few centres would not do: what they cannot
+    follow passes for noise, and hides the small ridges that suit exact labels.
+    """
+    if len(task.source.y) <= _SKETCH_ROWS[0] or (task.n_centres or np.inf) < _SKETCH_ROWS[0] // 2:
+        return None
+    sample = thinned(task, *_SKETCH_ROWS)[0]
+    source, target = (
+        part._replace(weights=part.weights * whole.weights[whole.weights > 0].mean() / part.weights.mean())
+        if part is not whole and whole.weights.any()
+        else part
+        for part, whole in ((sample.source, task.source), (sample.target, task.target))
+    )
+    return replace(sample, source=source, target=target, n_centres=None, centres=None, multiplicity=(1.0, 1.0))
+
+
+def shortlist(kernels: Settings, errors: np.ndarray, defaults: frozenset[str]) -> Settings:
+    """The best few ridges of the best few sigmas. A grid that is not among the `defaults` keeps all its values."""
     errors = errors * kernels["ridge"].clip(1e-12, _SMALL_RIDGE) ** -_RIDGE_PREFERENCE
     ranked = kernels[np.argsort(errors, kind="stable")]
-    sigmas = list(dict.fromkeys(ranked["sigma"]))[:_SIGMAS_SHORTLISTED]
-    return np.concatenate([ranked[ranked["sigma"] == sigma][:_RIDGES_SHORTLISTED] for sigma in sigmas])
+    sigmas = list(dict.fromkeys(ranked["sigma"]))[: _SIGMAS_SHORTLISTED if "sigma" in defaults else None]
+    ridges = _RIDGES_SHORTLISTED if "ridge" in defaults else None
+    return np.concatenate([ranked[ranked["sigma"] == sigma][:ridges] for sigma in sigmas])
+
+
+def alternated(kernels: Settings, grid: dict[str, np.ndarray], defaults: frozenset[str]) -> Settings:
+    """The kernels' product with a grid of weights and strengths, where each takes every other value of a default one.
+
+    Neighbouring settings predict much alike. Those that are left vary more, so their average is as accurate.
+    """
+    places = product({"kernel": np.arange(len(kernels)), **{name: np.arange(len(grid[name])) for name in grid}})
+    kernel, eta = places["kernel"], places["eta"]
+    offsets = {"eta": kernel, "gamma": kernel // 2 + eta // 2, "source_strength": kernel + kernel // 2 + eta // 2}
+    kept = np.ones(len(places), bool)
+    for name in offsets.keys() & grid.keys() & defaults:
+        kept &= (places[name] + offsets[name]) % 2 == 0
+    return product(grid, kernels)[kept]

@@ -10,6 +10,7 @@ from jitl.data.domain import Domain, Split, shares_of
 from jitl.data.scaling import Scaling
 from jitl.estimators.predictor import Predictor
 from jitl.runtime.padding import Leaf, listed, pad, padded_size
+from jitl.tuning.scores import TOLERANCE
 
 
 class Folds(NamedTuple):
@@ -34,6 +35,7 @@ class Task:
     n_centres: int | None = None  # in each domain, for the low-rank path
     centres: tuple[np.ndarray, np.ndarray] | None = None  # their rows, once chosen
     multiplicity: tuple[float, float] = (1.0, 1.0)  # how many rows each row stands for, in a sample
+    tolerance: float = TOLERANCE
 
     def bumps(self) -> tuple[Domain, Domain]:
         """The source and target rows that carry a bump: all of them, on the exact path."""

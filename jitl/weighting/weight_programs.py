@@ -10,7 +10,7 @@ from jax import Array, lax
 from jitl.core import NonNegativeRidge, Solution, ditl_problem, solve
 from jitl.core.precision import epsilon
 from jitl.core.weighting import joint_distances
-from jitl.runtime.batching import map_live
+from jitl.runtime.batching import map_live, scan_live
 from jitl.runtime.padding import Leaf
 from jitl.weighting.workspace import Rows
 
@@ -34,6 +34,7 @@ class DITLItems(NamedTuple):
     sigma: Leaf
     gamma: Leaf
     source_dual: Leaf  # (B,)
+    follows: Leaf  # whether the item before differs in gamma alone
 
 
 def _joint(rows: Rows, which: slice | Array, label_scale: Array) -> Array:
@@ -52,7 +53,7 @@ def _over_folds(fit: Callable[[Any], Any], folds: Any, live: Array, at_once: int
 
 
 def ditl_alphas(
-    shared: tuple[Rows, FoldMasks],
+    shared: tuple[Rows, tuple[Array, Array]],
     batch: DITLItems,
     live: Array,
     *,
@@ -60,14 +61,23 @@ def ditl_alphas(
     folds_at_once: int,
     vectorise: bool,
 ) -> Alphas:
-    rows, folds = shared
+    """The folds are their training rows (folds, T), padded with -1, and which of them are live."""
+    rows, (trains, live_folds) = shared
 
-    def fit(item: DITLItems) -> tuple[Array, Array, Array]:
-        problem = _ditl_problem(rows, slice(len(rows.source_weights), None), item)
-        solved = _over_folds(lambda mask: solve(problem.on_rows(mask), solver), folds.target, folds.live, folds_at_once)
-        return solved.solution, solved.solution @ problem.A.T, solved.status
+    def fit(before: Array, item: DITLItems) -> tuple[Array, tuple[Array, Array, Array]]:
+        A, y, gamma = _ditl_problem(rows, slice(len(rows.source_weights), None), item)
 
-    return Alphas(*map_live(fit, batch, live, vectorise))
+        def fit_fold(fold: tuple[Array, Array]) -> Solution:
+            train, start = fold
+            return solve(NonNegativeRidge(A[train], y[train], gamma).on_rows(train >= 0), solver, start=start)
+
+        # The alpha of the next larger gamma saves half the steps.
+        starts = jnp.where(item.follows & jnp.isfinite(before), before, 0)
+        solved = _over_folds(fit_fold, (trains, starts), live_folds, folds_at_once)
+        return solved.solution, (solved.solution, solved.solution @ A.T, solved.status)
+
+    cold = jnp.zeros((len(trains), len(rows.source_weights)), rows.y.dtype)
+    return Alphas(*scan_live(fit, cold, batch, live, vectorise))
 
 
 def ditl_gamma_unit(shared: tuple[Rows, Array], batch: DITLItems, live: Array) -> Array:

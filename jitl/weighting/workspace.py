@@ -57,6 +57,7 @@ class Workspace:
         self.n_bumps, self._spare_numbers = padded_size(len(task.bumps()[0].y)), spare_numbers(task, hardware)
         self.source_weights = pad(task.source.weights, self.n_source)
         self.target_weights, self.folds = pad(task.target.weights, self.n_target), task.folds()
+        self.labels = np.r_[pad(task.source.y, self.n_source), pad(task.target.y, self.n_target)]
         # Another thread holds as much again, and is started only where that is a small part of what is left.
         held = hardware.memory // task.dtype.itemsize - self._spare_numbers
         self.stream = Stream(hardware, task.dtype, at_once=self.capacity(2 * held))
@@ -75,9 +76,13 @@ class Workspace:
         factor = None if self.task.within_domain == 1 else np.array(self.task.within_domain)
         return put(Rows(distances, np.r_[source.y, target.y], source.weights, target.weights, factor))
 
-    def capacity(self, numbers_per_item: int) -> int:
+    def room(self, numbers_per_item: int) -> int:
         """How many items fit in a quarter of the memory that the matrices leave."""
-        return max(1, self._spare_numbers // (4 * numbers_per_item))
+        return self._spare_numbers // (4 * numbers_per_item)
+
+    def capacity(self, numbers_per_item: int) -> int:
+        """`room`, for items of which the matrices' own memory can hold one."""
+        return max(1, self.room(numbers_per_item))
 
     def width(self, work: Work, numbers_per_item: int, wanted: int | np.integer) -> int:
         """How many items to put in a batch: as many as is fastest, within the memory."""
