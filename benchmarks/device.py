@@ -15,7 +15,6 @@ from benchmarks.sweep import grid_of, our_sweep
 from jitl import WeightedKernelRidge
 from jitl.datasets import TransferSplit
 from jitl.runtime.hardware import widest_dtype
-from jitl.weighting.workspace import Workspace
 
 KERNELS: plain.Grid = {name: list(grid_of((5, 7, 1, 1, 1))[name]) for name in ("sigma", "ridge")}
 
@@ -32,22 +31,12 @@ def product_rate(rows: int, dtype: str) -> float:
 
 
 def counted_sweep(platform: str, data: TransferSplit, shape: tuple[int, ...], dtype: str) -> tuple[float, float]:
-    """Settings per second once compiled, and the share of the product rate that the solves' products with K reach."""
+    """Settings per second once compiled, and their ratio to one factorisation a fold at the device's product rate."""
     jax.config.update("jax_default_device", platform)
     our_sweep(data, shape, dtype)
-    steps, solve = [], Workspace.map
-
-    def counting(*arguments: object, **options: object) -> object:
-        result = solve(*arguments, **options)
-        if hasattr(result, "iterations"):
-            steps.append(result.iterations.max(axis=1).sum())
-        return result
-
-    Workspace.map = counting
-    seconds, _ = timed(our_sweep, data, shape, dtype)
-    operations = 2.0 * sum(steps) * (len(data.y_source) + len(data.y_target)) ** 2
-    peak = product_rate(len(data.y_source), dtype) * len(jax.devices(platform))
-    return np.prod(shape) / seconds, operations / seconds / peak
+    rate = np.prod(shape) / timed(our_sweep, data, shape, dtype)[0]
+    operations = 5 * (len(data.y_source) + len(data.y_target)) ** 3 / 3
+    return rate, rate * operations / (product_rate(len(data.y_source), dtype) * len(jax.devices(platform)))
 
 
 def our_ridge(data: TransferSplit, dtype: str) -> None:
@@ -80,13 +69,13 @@ def main() -> None:
     data = make_data(*(options.rows or ((1000, 50) if platform == "cpu" else (4000, 200))))
     outcome = "skipped" if options.skip_tests else "FAILED" if failed else "passed"
     print(f"\n{count} x {kind}; N, M = {len(data.y_source)}, {len(data.y_target)}; tests {outcome}\n")
-    print_header("work", "device", "dtype", "settings per s", "share of product rate")
+    print_header("work", "device", "dtype", "settings per s", "over Cholesky at the product rate")
     backends = {"cpu": ["numpy"], "gpu": [name for name in ("cupy", "torch_cuda") if find_spec(name.split("_")[0])]}
     for dtype in dict.fromkeys([widest, "float32"]):
         for where in dict.fromkeys([platform, "cpu"]):
             shape = (5, 5, 2, 2, 8) if where == "cpu" else (5, 5, 5, 5, 8)
             rate, share = in_new_process(counted_sweep, where, data, shape, dtype, repeats=0).result
-            print_row(f"DITL sweep of {np.prod(shape)}", where, dtype, rate, f"{share:.0%}")
+            print_row(f"DITL sweep of {np.prod(shape)}", where, dtype, rate, f"{share:.1f}x")
         print_row("weighted ridge, 35", platform, dtype, 35 / in_new_process(our_ridge, data, dtype).compiled, "")
         for backend in backends.get(platform, [])[:1]:
             seconds = in_new_process(himalaya_ridge, data, dtype, backend, repeats=1).compiled

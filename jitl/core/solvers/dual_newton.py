@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
-from jitl.core.linalg import combine_rows, saddle_solver
+from jitl.core.linalg import cholesky, combine_rows, saddle_solver
 from jitl.core.precision import epsilon
 from jitl.core.problems import NonNegativeRidge
 
@@ -52,14 +53,29 @@ def _step_length(problem: NonNegativeRidge, state: _State, move: Array, score_mo
 def dual_newton(problem: NonNegativeRidge, start: Array, max_steps: int) -> tuple[Array, Array]:
     A, y, gamma = problem
 
+    def optimum_on(positive: Array) -> tuple[Array, Array, Array]:
+        """u, Aᵀu and x if these entries stay the positive ones.
+
+        Dividing by a small gamma magnifies the error of u. One refinement recovers those digits.
+        """
+        if len(y) > len(start):
+            solve = saddle_solver(A, jnp.ones_like(y), positive.astype(A.dtype) / gamma)
+            u, x = solve(y, jnp.zeros_like(start))
+            u_error, x_error = solve(y - u - A @ x, combine_rows(u, A) - gamma * x)
+            u, x = u + u_error, x + x_error
+            return u, jnp.where(positive, gamma * x, combine_rows(u, A)), x
+        # The same with three passes over A in place of seven, which cost as much as the factorisation.
+        kept = jnp.where(positive[None], A, 0)
+        factor = cholesky(kept @ kept.T / gamma, 1), True
+        u = cho_solve(factor, y)
+        scores = combine_rows(u, A)
+        error = cho_solve(factor, y - u - kept @ scores / gamma)
+        scores += combine_rows(error, A)
+        return u + error, scores, jnp.where(positive, scores / gamma, 0)
+
     def step(state: _State) -> _State:
         positive = state.scores > 0
-        solve = saddle_solver(A, jnp.ones_like(y), positive.astype(A.dtype) / gamma)
-        u, x = solve(y, jnp.zeros_like(start))
-        # Dividing by a small gamma magnifies the error of u. One refinement recovers those digits.
-        u_error, x_error = solve(y - u - A @ x, combine_rows(u, A) - gamma * x)
-        u, x = u + u_error, x + x_error
-        scores = jnp.where(positive, gamma * x, combine_rows(u, A))
+        u, scores, x = optimum_on(positive)
         # Entries that flip within rounding of 0 would otherwise cycle.
         flipped = jnp.where(positive, -scores, scores) > 16 * epsilon(A) * jnp.abs(scores).max()
         length = _step_length(problem, state, u - state.u, scores - state.scores)
