@@ -4,13 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.metrics import d2_tweedie_score, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -88,6 +91,27 @@ def test_the_scorer():
         Ridge(), {"alpha": [0.1, 100]}, cv=FOLDS, scoring=jitl.importance_weighted_scorer(ours.ratio_)
     ).fit(X, Y)
     assert_allclose(search.cv_results_["mean_test_score"], ours.cv_results_["mean_test_score"])
+
+
+def test_the_score_is_the_wrapped_models_own():
+    counts, domain, weights = np.exp(2 * Y), np.repeat([0, -1], [80, 40]), X[:, 0] ** 2
+    poisson = ImportanceWeighted(PoissonRegressor(alpha=0.01), cv=2).fit(X, counts)
+    expected = d2_tweedie_score(counts[80:], poisson.predict(X[80:]), sample_weight=weights[80:], power=1)
+    assert_allclose(poisson.score(X, counts, weights, sample_domain=domain), expected)
+    search = GridSearchCV(Ridge(), {"alpha": [1]}, scoring="neg_mean_absolute_error", cv=2)
+    model = ImportanceWeighted(search, cv=2).fit(X, Y)
+    assert_allclose(model.score(X, Y), -mean_absolute_error(Y, model.predict(X)))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pyarrow.table, lambda frame: polars.from_pandas(frame.assign(shop=frame.shop.cat.rename_categories(str)))],
+    ids=["arrow", "polars"],
+)
+def test_category_codes_are_no_quantities_in_any_library(convert):
+    shop = np.arange(120) % 3
+    table, y = convert(pd.DataFrame({"x": X[:, 0], "shop": pd.Categorical(10 * shop)})), 5.0 * (shop == 1)
+    assert_allclose(ImportanceWeighted(Ridge(1e-6), cv=2).fit(table, y).predict(table), y, atol=1e-4)
 
 
 def test_the_information_criterion_equals_its_general_form(x64):

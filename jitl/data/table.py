@@ -112,6 +112,21 @@ class Table:
             frame = frame.with_columns(nw.lit(np.nan).alias(name) for name in lacking).select(self.names)
         return frame.to_native()
 
+    def with_worded_categories(self) -> Any:
+        """As given, but with levels that no model can take for numbers."""
+        given = self.as_given()
+        cells = Table.of(self.argument, given).cells
+        if isinstance(cells, np.ndarray) or not (cells.dtypes == "category").any():
+            return given
+        worded = cells.apply(lambda own: own.cat.rename_categories("#{}".format) if own.dtype == "category" else own)
+        return _in_library_of(given, worded)
+
+
+def _in_library_of(given: Any, frame: pd.DataFrame) -> Any:
+    if isinstance(given, pd.DataFrame):
+        return frame
+    return nw.from_arrow(frame, backend=nw.from_native(given, eager_only=True).implementation).to_native()
+
 
 def stacked(tables: Sequence[Table]) -> Table:
     """One under the other, in the first's library."""
@@ -125,10 +140,7 @@ def stacked(tables: Sequence[Table]) -> Table:
     frame = pd.concat([pd.DataFrame(part).set_axis(first.names, axis=1) for part in parts], ignore_index=True)
     # pandas forgets that a column is categorical where its parts have different levels.
     frame = frame.astype({name: "category" for name, dtype in parts[0].dtypes.items() if dtype == "category"})
-    if isinstance(first.given, pd.DataFrame):
-        return Table.of(first.argument, frame)
-    library = nw.from_native(first.given, eager_only=True).implementation
-    return Table.of(first.argument, nw.from_arrow(frame, backend=library).to_native())
+    return Table.of(first.argument, _in_library_of(first.given, frame))
 
 
 def check_columns(table: Table, reference: str, expected: list | None, optional: Sequence = ()) -> None:

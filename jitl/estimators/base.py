@@ -75,7 +75,10 @@ class ScoresTheTarget:
         *,
         sample_domain: ArrayLike | None = None,
     ) -> float:
-        """R² or accuracy. With `sample_domain`, that of the labelled target rows, if there are any."""
+        """R² or accuracy, or a wrapped model's own score.
+
+        With `sample_domain`, that of the labelled target rows, if there are any.
+        """
         if sample_domain is not None:
             is_target = domain_ids(sample_domain, np.shape(y)[0]) < 0
             labels = Labels("y", y, "X", len(is_target), optional=is_target)
@@ -83,6 +86,9 @@ class ScoresTheTarget:
             rows = np.flatnonzero(known & is_target if (known & is_target).any() else known)
             X, y = _safe_indexing(X, rows), np.array(labels.cells()[rows].tolist())
             sample_weight = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return self._score(X, y, sample_weight)
+
+    def _score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> float:
         metric = accuracy_score if is_classifier(self) else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))  # type: ignore[attr-defined]
 

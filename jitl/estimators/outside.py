@@ -70,11 +70,8 @@ def reads_table(model: Any, rows: Rows, y: np.ndarray) -> bool:
             return True
         return False
 
-    own = rows.table.rows(sample).as_given()
-    if isinstance(own, pd.DataFrame):
-        # Codes such as 10 and 20 would pass for quantities with a model that cannot read categories.
-        own = own.apply(lambda cells: cells.cat.rename_categories("#{}".format) if cells.dtype == "category" else cells)
-    return fits(own) or not fits(rows.X[sample])
+    # Codes such as 10 and 20 would pass for quantities with a model that cannot read categories.
+    return fits(rows.table.rows(sample).with_worded_categories()) or not fits(rows.X[sample])
 
 
 def configured(model: Any, params: dict[str, Any], seed: int) -> Any:

@@ -25,12 +25,20 @@ class Wrapper(ScoresTheTarget, MetaEstimatorMixin, WeightingEstimator, ABC):
     def _model(self) -> Any:
         """The estimator to wrap, unfitted."""
 
-    def _delegate(self, method: str, X: Any, sample_domain: Any) -> Any:
+    def _delegate(self, method: str, X: Any, sample_domain: Any, *arguments: Any, **options: Any) -> Any:
         table = self._checked_table(X, sample_domain)
         if not self._reads_table:
-            return getattr(self.estimator_, method)(self._encoding(table))
-        rows = table.as_given() if isinstance(self.estimator_, JitlEstimator) else self._own_rows(table)
-        return getattr(self.estimator_, method)(rows)
+            rows = self._encoding(table)
+        else:
+            rows = table.as_given() if isinstance(self.estimator_, JitlEstimator) else self._own_rows(table)
+        return getattr(self.estimator_, method)(rows, *arguments, **options)
+
+    def _score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> float:
+        if not hasattr(getattr(self, "estimator_", None), "score"):
+            return super()._score(X, y, sample_weight)
+        # A search refuses the keyword, even with a value of None.
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self._delegate("score", X, None, y, **weights)
 
     @_wrapped_has("predict")
     def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
