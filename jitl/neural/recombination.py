@@ -23,6 +23,7 @@ from jitl.data.domain import sampled_rows
 from jitl.neural.flow import Flow, total_surprise, untrained_flows
 from jitl.neural.steps import cosine_adamw
 from jitl.runtime.hardware import program_jit
+from jitl.runtime.jobs import fetch
 from jitl.runtime.padding import Leaf, pad, padded_rows
 
 _BENDS = (0.0, 0.1, 0.4)
@@ -50,7 +51,8 @@ def learnt_flows(Z: np.ndarray, ids: np.ndarray, steps: int, seed: int, progress
     step, state = neural.weighted_step(total_surprise, _as_it_is, optimizer), neural.init(flows, optimizer)
     sample = (Z.astype(np.float32), ids), ids
     state = neural.train(step, state, sample, steps=steps, batch_size=_BATCH_SIZE, seed=seed, progress=progress).state
-    return [jax.tree.map(itemgetter(index), jax.device_get(state.params)) for index in range(len(_BENDS))]
+    flows = fetch(state.params)
+    return [jax.tree.map(itemgetter(index), flows) for index in range(len(_BENDS))]
 
 
 class Novelty(NamedTuple):
@@ -162,7 +164,7 @@ def regressions(
     for flow in flows:
         new, kept = decided[picks[:, 0]], np.zeros(count, bool)
         if flow is not None and novelty is not None:
-            mixed, kept = jax.device_get(recombined(flow, novelty, jnp.asarray(padded_rows(free)), picks))
+            mixed, kept = fetch(recombined(flow, novelty, jnp.asarray(padded_rows(free)), picks))
             new[:, discrete.continuous] += mixed
         fits.append(_regressions(padded, train, jnp.asarray(new), kept, centre, jnp.asarray(sigmas)))
     return Fits(*map(np.array, zip(*fits, strict=True))), centre

@@ -18,6 +18,7 @@ from jitl.estimators.base import JitlEstimator, Regressor
 from jitl.estimators.checks import check_choice, checked_dtype, checked_number
 from jitl.estimators.predictor import Predictor
 from jitl.runtime.hardware import Hardware, computing_in, program_jit
+from jitl.runtime.jobs import fetch
 from jitl.tuning.scores import no_usable_setting
 from jitl.weighting.grids import complete_grid
 from jitl.weighting.task import Task
@@ -53,7 +54,7 @@ def _most_likely(rows: Rows, starts: np.ndarray, bounds: np.ndarray) -> tuple[np
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         values, count = natural(point), float(rows.target_weights.sum())
-        deviance, slope = jax.device_get(_deviance_and_slope(TransferProcess(*values.astype(rows.y.dtype)), rows))
+        deviance, slope = fetch(_deviance_and_slope(TransferProcess(*values.astype(rows.y.dtype)), rows))
         if not np.isfinite([deviance, *slope]).all():
             return 1e10, np.zeros(len(point))
         return float(deviance) / count, np.array(slope) * np.where(_IN_LOGS, values, 1) / count
@@ -132,7 +133,7 @@ class AdaptiveTransferGP(Regressor, JitlEstimator):
             space = Workspace(task, Hardware.one_device())
             values, found = _most_likely(space.rows, starts, bounds)
             process = TransferProcess(*values.astype(task.dtype))
-            dual = np.array(_dual(process, space.rows))
+            dual = np.array(fetch(_dual(process, space.rows)))
         if not np.isfinite(dual).all():
             raise no_usable_setting(np.array(Status.NOT_FINITE))
         if found.get("nit", 0) >= _MOST_STEPS:

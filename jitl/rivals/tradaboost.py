@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -25,7 +24,7 @@ from jitl.estimators.predictor import Predictor
 from jitl.rivals.boosting import Fit, Learnt, Stage, stages, weighted_median
 from jitl.runtime.blocks import in_blocks
 from jitl.runtime.hardware import Hardware, bulk_jit, computing_in, program_jit
-from jitl.runtime.jobs import finished
+from jitl.runtime.jobs import fetch, finished
 from jitl.runtime.padding import pad
 from jitl.tuning.scores import no_usable_setting
 from jitl.weighting.evaluator import Study
@@ -54,7 +53,7 @@ def _kernel_learner(space: Workspace, K: Array, centre: float, ridge: float, sou
     parts = _without_source(K, space.rows.y - centre, jnp.asarray(pad(source_weights, space.n_source), dtype), ridge)
 
     def fit(target_weights: np.ndarray) -> Learnt:
-        dual, fitted = jax.device_get(_refit(K, *parts, jnp.asarray(pad(target_weights, space.n_target), dtype), ridge))
+        dual, fitted = fetch(_refit(K, *parts, jnp.asarray(pad(target_weights, space.n_target), dtype), ridge))
         if not np.isfinite(fitted).all():
             raise no_usable_setting(np.array(Status.NOT_FINITE))
         return Learnt(dual, fitted[real] + centre)
