@@ -36,8 +36,8 @@ def kliep(
     return solved._replace(solution=safe_divide(solved.solution, bump_means))
 
 
-@precise_jit("solver")
-def lsif(H: Array, h: Array, ridge: ArrayLike, solver: str = "auto") -> Solution:
+@precise_jit("solver", "panels")
+def lsif(H: Array, h: Array, ridge: ArrayLike, solver: str = "auto", panels: int = 1) -> Solution:
     """θ >= 0 that minimises θᵀHθ / 2 - hᵀθ + ridge Σθ, for the source's second moments H and the target's means h."""
     chex.assert_shape(H, (len(h), len(h)))
     H, h, ridge = promoted((H, h, ridge))
@@ -49,7 +49,7 @@ def lsif(H: Array, h: Array, ridge: ArrayLike, solver: str = "auto") -> Solution
     problem = BoxQuadratic(unit[:, None] * H * unit[None], c, 0.0, upper, 0.0, upper)
 
     def in_general() -> Solution:
-        x, *rest = solve(problem, solver)
+        x, *rest = solve(problem, solver, panels=panels)
         # An interior point only nears the bound. Entries that their own slope would carry past it belong on it.
         return Solution(jnp.where(problem.gradient(x) < x, x, 0), *rest)
 
@@ -101,7 +101,7 @@ def rulsif_leave_one_out(
     return dot(S, theta)[:, 0], dot(T, theta)[:, 0]
 
 
-@precise_jit("solver")
+@precise_jit("solver", "panels")
 def kmm(
     K: Array,
     target_means: Array,
@@ -110,11 +110,13 @@ def kmm(
     slack: ArrayLike,
     solver: str = "auto",
     count: ArrayLike | None = None,
+    panels: int = 1,
 ) -> Solution:
     """Weights that minimise wᵀKw / 2 - n target_meansᵀw + ridge |w - 1|² / 2.
 
     They lie in [0, bound], with a mean within `slack` of 1. K (n, n) is the source's kernel matrix, and `target_means`
     (n,) each source row's mean kernel value with the target. Rows past the first `count` are padding, and get weight 0.
+    For `panels`, see `jitl.core.elimination`.
     """
     n, ridge, bound, slack = (
         jnp.asarray(v, K.dtype) for v in (len(K) if count is None else count, ridge, bound, slack)
@@ -123,7 +125,7 @@ def kmm(
     # No real row's slope is as steep as this at the optimum, so even the bound on the mean cannot lift the padding.
     pull = jnp.where(real, n * target_means + ridge, -3 * (n * jnp.diag(K).max() + ridge))
     problem = BoxQuadratic(K * real[None] * real[:, None], pull, ridge, bound, share * (1 - slack), share * (1 + slack))
-    solved = solve(problem, solver)
+    solved = solve(problem, solver, panels=panels)
     if count is None:
         return solved
     return solved._replace(solution=problem.project(jnp.where(real, solved.solution, -1)))

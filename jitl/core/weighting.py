@@ -80,7 +80,9 @@ def klitl_problem(joint: Array, bump_means: Array, eta: ArrayLike) -> tuple[Mixt
     which distant domains would underflow: log w(z_i) = log (L x)_i + that.
     """
     chex.assert_shape(joint, (None, len(bump_means)))
-    logs = joint * (-0.5 / eta**2) + jnp.log(safe_divide(jnp.ones_like(bump_means), bump_means))[None]
+    # The derivative of log(0) would spread NaN.
+    unused = bump_means == 0
+    logs = joint * (-0.5 / eta**2) - jnp.where(unused, jnp.inf, jnp.log(jnp.where(unused, 1, bump_means)))[None]
     row_logs = logs.max(axis=1)
     share = jnp.full(len(joint), 1 / len(joint), logs.dtype)
     return MixtureLikelihood(jnp.exp(logs - row_logs[:, None]), share), row_logs

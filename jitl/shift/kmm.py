@@ -15,6 +15,7 @@ from jitl.estimators.checks import check_choice, checked_number
 from jitl.runtime.hardware import Hardware
 from jitl.runtime.jobs import fetch, finished
 from jitl.runtime.padding import padded_rows
+from jitl.runtime.policy import MANY
 from jitl.runtime.streaming import Stream
 from jitl.shift.all_rows import AllRows
 from jitl.shift.base import ShiftEstimator, checked_solver, checked_weights
@@ -170,7 +171,8 @@ class KMM(ShiftEstimator):
                 gaussian_kernel(points, points, sigma),
                 AllRows(stream, study.X_target, source, points).source_means(sigma),
             )
-            weights, status = fetch(kmm(K, means, ridge, *limits, solver=self.solver, count=len(source))[:2])
+            panels = stream.policy.panels(len(K), MANY)
+            weights, status = fetch(kmm(K, means, ridge, *limits, self.solver, len(source), panels)[:2])
         if status:
             raise no_usable_setting(np.asarray(status))
         weights = plan.given.at_given_rows(checked_weights(np.array(weights, np.float64)[: len(source)]))

@@ -85,18 +85,23 @@ class MomentsMethod(Method):
 
     function: Callable[..., core.Solution]
     solver: str | None
+    panels: int = 1
+
+    def options(self) -> dict[str, Any]:
+        return {"solver": self.solver} if self.solver else {}
+
+    def _solved(self, H: Array, h: Array, ridge: Array | float) -> core.Solution:
+        return self.function(H, h, ridge, **self.options(), **({"panels": self.panels} if self.panels > 1 else {}))
 
     def refit(self, rows: AllRows, setting: dict[str, float], start: np.ndarray) -> Job[tuple[Any, Any]]:
         H, _, h = rows.moments(setting["sigma"])
-        return fetching(self.function(H, h, setting["ridge"], **self.options())[:2])
+        return fetching(self._solved(H, h, setting["ridge"])[:2])
 
     def prepare(self, samples: Samples, setting: Setting) -> Any:
         return Bumps.of(samples, *super().prepare(samples, setting))
 
     def fit_fold(self, samples: Samples, prepared: Bumps, setting: Setting, fold: Fold) -> FoldFit:
-        theta, status, *_ = self.function(
-            prepared.H[fold.row], prepared.h[fold.row], setting["ridge"], **self.options()
-        )
+        theta, status, *_ = self._solved(prepared.H[fold.row], prepared.h[fold.row], setting["ridge"])
         return {"sigma": samples.of_bumps(theta)}, *_squared_error_of(*prepared.values(theta)), status
 
     def row_errors(self, samples: Samples, prepared: Any, by_fold: Coefficients, parts: Array) -> Array:

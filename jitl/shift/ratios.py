@@ -1,6 +1,7 @@
 """Estimators of the density ratio p_target(x) / p_source(x) that can be evaluated at new rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +12,9 @@ from jitl.data.centres import sample_size
 from jitl.data.copies import copies
 from jitl.data.parsing import Needs, parse
 from jitl.data.record import Data
-from jitl.estimators.checks import checked_number
+from jitl.estimators.checks import checked_count, checked_number
+from jitl.runtime.hardware import default_device, policy_for
+from jitl.runtime.policy import MANY
 from jitl.shift import methods
 from jitl.shift.base import Expansion, ShiftEstimator, checked_solver, checked_weights
 from jitl.shift.programs import Method
@@ -200,6 +203,11 @@ class LSIF(RatioEstimator):
         self.average = average
         self.random_state = random_state
         self.dtype = dtype
+
+    def _validated_by(self, data: Data) -> tuple[Method, Any]:
+        size = min(checked_count("n_centers", self.n_centers, 1), len(data.unlabelled))
+        method: Any = self._method()
+        return replace(method, panels=policy_for([default_device()]).panels(size, MANY)), self.cv
 
     def _default_grid(self, distance: float, n_source: int) -> dict[str, Any]:
         return {"sigma": distance * _SIGMAS, "ridge": (1e-4, 1e-3, 0.01, 0.03)}

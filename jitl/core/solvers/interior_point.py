@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jitl.core.elimination import eliminate, panel_count
+from jitl.core.elimination import eliminate
 from jitl.core.linalg import combine_rows, saddle_solver
 from jitl.core.precision import epsilon
 from jitl.core.problems import BoxQuadratic, MixtureLikelihood
@@ -48,7 +48,7 @@ def _constraints_transposed(z: Array) -> Array:
     return above - below + (z[-1] - z[-2])
 
 
-def box_interior_point(problem: BoxQuadratic, tolerance: float, max_steps: int) -> tuple[Array, Array]:
+def box_interior_point(problem: BoxQuadratic, tolerance: float, max_steps: int, panels: int) -> tuple[Array, Array]:
     """The constraints are G x + slack = limits: each entry from below and above, then the sum from below and above."""
     n, ones = len(problem.c), jnp.ones_like(problem.c)
     sums = n * jnp.array([-problem.least_mean, problem.most_mean], ones.dtype)
@@ -61,7 +61,7 @@ def box_interior_point(problem: BoxQuadratic, tolerance: float, max_steps: int) 
         stiffness, excess = multiplier / slack, _constraints(x) + slack - limits
         stationarity = problem.gradient(x) + _constraints_transposed(multiplier)
         diagonal = problem.ridge + jitter + stiffness[:-2].reshape(2, -1).sum(axis=0)
-        factor = eliminate(problem.Q, diagonal, panel_count(n))
+        factor = eliminate(problem.Q, diagonal, panels)
 
         def towards(products: Array) -> Point:
             pull = products / slack - multiplier + stiffness * excess
