@@ -47,6 +47,8 @@ FITS = [
     (jitl.OneStepClassifier(sigma=[1, 3], n_centers=8), "labelled"),
 ]
 STREAMED = [(ratio(sigma=[1, 3], n_centers=4), "large target") for ratio in RATIOS]
+# This one's mean weight needs the second solve.
+STREAMED += [(jitl.KMM(sigma=1, ridge=0.01, bound=2, slack=0, n_centers=4), "large target")]
 NEURAL = [
     (jitl.OneStepRegressor(network=NETWORK), "labelled"),
     (jitl.DIWRegressor(NETWORK, cv=None), "labelled"),

@@ -13,7 +13,7 @@ import jitl
 from jitl import DITL, KLITL, WeightedKernelRidge
 from jitl.runtime import hardware
 from tests import reference
-from tests.fits import FITS, KERNELS, RATIOS, STREAMED, answers, fitted, stream_few_rows
+from tests.fits import FITS, KERNELS, NEURAL, RATIOS, STREAMED, answers, fitted, stream_few_rows
 from tests.reference import fit, make_data, refitted_scores, split_scores
 
 pytestmark = pytest.mark.slow
@@ -52,7 +52,7 @@ def id_of(value):
     return value if isinstance(value, str) else type(value).__name__
 
 
-@pytest.mark.parametrize(("model", "form"), FITS + STREAMED, ids=id_of)
+@pytest.mark.parametrize(("model", "form"), FITS + STREAMED + NEURAL, ids=id_of)
 def test_an_accelerators_policy_gives_the_same_results(accelerator, monkeypatch, model, form):
     if (model, form) in STREAMED:
         stream_few_rows(monkeypatch.setattr)
@@ -73,12 +73,15 @@ def test_an_accelerators_policy_gives_the_same_results(accelerator, monkeypatch,
         (DITL(n_centers=20, sigma=[1, 2, 4], ridge=[0.01, 0.1, 1], eta=2), "labelled", 6),
         *[(ratio(n_centers=8), "labelled", 6) for ratio in RATIOS],
         (jitl.ULSIF(n_centers=8, ridge=np.geomspace(0.01, 1, 400)), "labelled", 6),
+        *[(ratio(n_centers=4), "large target", 6) for ratio in RATIOS],
     ],
     ids=id_of,
 )
 def test_a_fit_seldom_waits_for_an_accelerator(accelerator, monkeypatch, model, form, most):
     """Any read of a device's array counts as a wait, and one `device_get` of many as one."""
     accelerator()
+    if streams := form == "large target":
+        stream_few_rows(monkeypatch.setattr)
     waits, fetching, device_get, array = [], [], jax.device_get, type(jax.numpy.zeros(1))
 
     def counted(read):
@@ -101,8 +104,9 @@ def test_a_fit_seldom_waits_for_an_accelerator(accelerator, monkeypatch, model, 
     assert float(jax.numpy.ones(2).sum()) == len(waits) + 1 == 2
     assert np.asarray(jax.numpy.ones(2)).sum() == len(waits) or sys.version_info < (3, 12)
     waits.clear()
-    fitted(model, form)
+    model = fitted(model, form)
     assert 0 < len(waits) <= most
+    assert not streams or model.path_ == "low-rank"
 
 
 @pytest.mark.timeout(600)

@@ -17,6 +17,7 @@ from jax.scipy.linalg import cho_solve
 from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
 
+from jitl.core.damping import SHORTENING, is_too_long, negligible_gain, relative_gain
 from jitl.core.linalg import cholesky, combine_rows, inverse_factor, second_moments, solve_shifted
 from jitl.core.precision import epsilon, precise_jit, promoted
 from jitl.core.solution import Solution, status_of
@@ -66,13 +67,9 @@ def _least_squares(columns: Array, targets: Array, shares: Array, ridge: Array) 
     return solve_shifted(second_moments(columns, shares), ridge, columns @ (shares[:, None] * targets))
 
 
-def _negligible_gain(coefficients: Array) -> float:
-    return epsilon(coefficients) ** 0.75
-
-
 def _descend(step: Callable[[Array], tuple[Array, Array]], start: Array) -> Solution:
     """Repeat a step that returns its result and the relative gain that it still saw in the objective."""
-    tolerance = _negligible_gain(start)
+    tolerance = negligible_gain(epsilon(start))
 
     def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         return *step(state[0]), state[2] + 1
@@ -128,6 +125,7 @@ def newton(
 ) -> Solution:
     """Damped Newton steps. For a `smooth` loss, several share a Hessian, which costs far more than they do."""
     direct, objective = start.shape[1] <= _MOST_DIRECT_OUTPUTS, partial(_objective, loss, targets, shares, ridge)
+    eps = epsilon(start)
 
     def steps(coefficients: Array) -> tuple[Array, Array]:
         scores = row_scores(columns, coefficients)
@@ -136,7 +134,7 @@ def newton(
 
         def further(state: tuple[Array, ...]) -> tuple[Array, ...]:
             coefficients, scores, gain = step(solve, *state[:2])
-            return coefficients, scores, gain, (gain > _negligible_gain(start)) & (gain < _FAST_DECAY * state[2])
+            return coefficients, scores, gain, (gain > negligible_gain(eps)) & (gain < _FAST_DECAY * state[2])
 
         first: tuple[Array, ...] = coefficients, scores, jnp.full((), jnp.inf, start.dtype), jnp.bool_(True)
         last = lax.while_loop(lambda state: state[3], further, first) if smooth and direct else further(first)
@@ -148,12 +146,12 @@ def newton(
         move = solve(-gradient)
         gain, change = -(gradient * move).sum(), row_scores(columns, move)
 
-        def too_far(length: Array) -> Array:
-            allowed = value + 8 * epsilon(value) * jnp.abs(value) - 1e-4 * length * gain
-            return (objective(coefficients + length * move, scores + length * change) > allowed) & (length > 1e-12)
+        def too_long(length: Array) -> Array:
+            reached = objective(coefficients + length * move, scores + length * change)
+            return is_too_long(value, reached, gain, length, eps) & (length > 1e-12)
 
-        length = lax.while_loop(too_far, lambda length: length / 2, jnp.ones_like(gain))
-        return coefficients + length * move, scores + length * change, gain / jnp.maximum(shares.sum(), jnp.abs(value))
+        length = lax.while_loop(too_long, lambda length: length / SHORTENING, jnp.ones_like(gain))
+        return coefficients + length * move, scores + length * change, relative_gain(gain, value, shares.sum())
 
     return _descend(steps, start)
 

@@ -11,19 +11,23 @@ from jax import Array
 from scipy.linalg import block_diag, solve_triangular
 
 from jitl.core import Status
+from jitl.core.damping import SHORTENING, is_too_long, negligible_gain, relative_gain
 from jitl.core.linalg import combine_rows
 from jitl.core.linear_models import LOSSES
 from jitl.core.matching import kmm_dual_loss
 from jitl.core.nystrom import lower_moments, symmetric
+from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf
 from jitl.runtime.streaming import GaussianBasis, Stream, summed
 from jitl.shift.all_rows import AllRows
 
 _MOST_PASSES = 200
+# On an accelerator. Those that follow the last step still send their rows, but compute nothing.
+_PASSES_PER_WAIT = 5
 
 Loss = Callable[[Array, Array], Array]
-Terms = tuple[np.ndarray, np.ndarray, np.ndarray]  # a value, its gradient and its Hessian
+Terms = tuple[Leaf, Leaf, Leaf]  # a value, its gradient and its Hessian
 
 
 class Features(NamedTuple):
@@ -38,9 +42,9 @@ class Features(NamedTuple):
 
 
 def newton_terms(
-    shared: tuple[Features, Array, Array], blocks: tuple[Array, Array], live: Array, *, loss: Loss
+    shared: tuple[Features, Array, Array, Array], blocks: tuple[Array, Array], live: Array, *, loss: Loss
 ) -> tuple:
-    features, coefficients, constant = shared
+    features, coefficients, constant, needed = shared
 
     def terms(block: tuple[Array, Array]) -> tuple[Array, Array, list[Array]]:
         values, weights = features(block[0]), block[1][:, 0]
@@ -51,33 +55,66 @@ def newton_terms(
         hessian = lower_moments(values.T, weights * curvatures)
         return (weights * losses).sum(), combine_rows(weights * slopes, values), hessian
 
-    value, slope, hessian = summed(terms, blocks, live)
+    value, slope, hessian = summed(terms, blocks, live & needed)
     return value[None], slope[None], symmetric(hessian)[None]
 
 
-def _summed_terms(
-    stream: Stream, features: Features, X: np.ndarray, loss: Loss, constant: float, at: np.ndarray
+def _mean_terms(
+    stream: Stream, features: Features, loss: Loss, samples: list[tuple[np.ndarray, float]], at: Leaf, needed: Leaf
 ) -> Terms:
-    return stream.total(newton_terms, (features, at, np.array(float(constant))), X, np.ones((len(X), 1)), loss=loss)
+    """Over the rows of all the `samples`, each with its constant. Coefficients that `at` lacks are 0."""
+    size, count = len(at), sum(len(X) for X, _ in samples)
+    padded = stream.xp.pad(at, (0, len(features.whitening) + features.linear.shape[1] + 1 - size))
+    sums = [
+        stream.total(
+            newton_terms, (features, padded, np.array(float(constant)), needed), X, np.ones((len(X), 1)), loss=loss
+        )
+        for X, constant in samples
+    ]
+    value, slope, hessian = (sum(parts) / count for parts in zip(*sums, strict=True))
+    return value, slope[:size], hessian[:size, :size]
+
+
+class _Descent(NamedTuple):
+    point: Leaf
+    value: Leaf
+    move: Leaf
+    gain: Leaf
+    length: Leaf  # of the move, to try next
+    unfinished: Leaf
+
+
+def _advanced(state: _Descent, terms: Terms, penalty: Leaf, pull: Leaf, eps: float) -> _Descent:
+    """The state after its trial, whose `terms` are known. One that has finished keeps its point and move."""
+    xp, trial = state.move.__array_namespace__(), state.point + state.length * state.move
+    value, slope = terms[0] + (penalty * trial / 2 - pull) @ trial, terms[1] + penalty * trial - pull
+    move = -xp.linalg.solve(terms[2] + xp.diag(penalty + eps), slope)
+    gain, longer = -slope @ move, xp.minimum(1, SHORTENING * state.length)
+    taken = _Descent(trial, value, move, gain, longer, relative_gain(gain, value) > negligible_gain(eps))
+    refused = xp.isfinite(state.value) & is_too_long(state.value, value, state.gain, state.length, eps)
+    shortened = state._replace(length=state.length / SHORTENING)
+    return jax.tree.map(lambda new, old: xp.where(state.unfinished & ~refused, new, old), taken, shortened)
+
+
+_advanced_on_device = program_jit("eps")(_advanced)
 
 
 def _minimise(
-    terms: Callable[[np.ndarray], Job[Terms]], start: np.ndarray, dtype: np.dtype
+    stream: Stream, terms: Callable[[Leaf, Leaf], Terms], penalty: Leaf, pull: Leaf, start: np.ndarray
 ) -> Job[tuple[np.ndarray, Status]]:
-    """For a convex function of about unit size."""
-    point, (value, slope, hessian), length, eps = start, (yield from terms(start)), 1.0, np.finfo(dtype).eps
-    for _ in range(_MOST_PASSES):
-        if not (np.isfinite(value) and np.isfinite(hessian).all()):
-            return point, Status.NOT_FINITE
-        step = -np.linalg.solve(hessian + eps * np.eye(len(point)), slope)
-        if -slope @ step <= 16 * eps * (1 + abs(value)):
-            return point + step, Status.CONVERGED
-        trial = yield from terms(point + length * step)
-        if trial[0] <= value + 1e-4 * length * (slope @ step):
-            point, (value, slope, hessian), length = point + length * step, trial, min(1.0, 4 * length)
-        else:
-            length /= 4
-    return point, Status.NOT_CONVERGED
+    """Minimise a convex function of about unit size, plus Σ penalty x² / 2 - pull · x."""
+    eps, on_device = float(np.finfo(stream.dtype).eps), stream.policy.keeps_results
+    advanced, passes = (_advanced_on_device, _PASSES_PER_WAIT) if on_device else (_advanced, 1)
+    state = _Descent(start, np.array(np.inf), 0 * start, np.zeros(()), np.ones(()), np.array(True))
+    for _ in range(_MOST_PASSES // passes):
+        for _ in range(passes):
+            with np.errstate(invalid="ignore", over="ignore"):
+                found = terms(state.point + state.length * state.move, state.unfinished)
+                state = advanced(state, found, penalty, pull, eps)
+        if not (seen := (yield state)).unfinished:
+            finite = np.isfinite(seen.value + seen.gain)
+            return seen.point + seen.move, Status.CONVERGED if finite else Status.NOT_FINITE
+    return seen.point, Status.NOT_CONVERGED
 
 
 def _log_loss(score: Array, label: Array) -> Array:
@@ -96,15 +133,9 @@ def streamed_logistic(rows: AllRows, sigma: float, ridge: float, start: np.ndarr
     last = np.arange(len(basis)) == len(basis) - 1
     penalty, prior_odds = 2 * np.where(last, np.finfo(dtype).eps, ridge / (n + m)), last * np.log(m / n)
 
-    def terms(at: np.ndarray) -> Job[Terms]:
-        source, target = yield [
-            _summed_terms(rows.stream, features, X, _log_loss, label, at)
-            for label, X in enumerate((rows.X_source, rows.X_target))
-        ]
-        value, slope, hessian = ((a + b) / (n + m) for a, b in zip(source, target, strict=True))
-        return value + penalty @ at**2 / 2, slope + penalty * at, hessian + np.diag(penalty)
-
-    solution, status = yield from _minimise(terms, solve_triangular(basis, start + prior_odds), dtype)
+    samples, guess = [(rows.X_source, 0.0), (rows.X_target, 1.0)], solve_triangular(basis, start + prior_odds)
+    terms = partial(_mean_terms, rows.stream, rows.stream.batcher.put(features), _log_loss, samples)
+    solution, status = yield from _minimise(rows.stream, terms, penalty, 0 * penalty, guess)
     return basis @ solution - prior_odds, status
 
 
@@ -117,30 +148,24 @@ def streamed_kmm(
     """
     stream, bumps, (X, X_target) = rows.stream, rows.basis(sigma), (rows.X_source, rows.X_target)
     features = Features(bumps, stream.whitening(bumps, np.ones(len(rows.centres))), np.zeros((X.shape[1], 0)))
-    wanted = np.array((yield stream.sums(features, X_target, np.full((1, len(X_target)), 1 / len(X_target))))[0], float)
+    means = stream.sums(features, X_target, np.full((1, len(X_target)), 1 / len(X_target)))[0, :-1]
     least = max(ridge / len(X), np.finfo(stream.dtype).eps ** 0.5)
     # Under a small ridge the dual is all but piecewise linear, so it is approached from larger ones.
     ridges = np.geomspace(
         max(least, 1e-3), least, 1 + int(np.log(max(least, 1e-3) / least) // np.log(3)) + (least < 1e-3)
     )
 
-    def solved(solution: np.ndarray, free: int) -> Job[tuple[np.ndarray, np.ndarray, Status]]:
-        def terms(penalty: np.ndarray, at: np.ndarray) -> Job[Terms]:
-            at = np.pad(at, (0, len(wanted) - free))
-            value, slope, hessian = (
-                part / len(X) for part in (yield _summed_terms(stream, features, X, kmm_dual_loss, bound, at))
-            )
-            slope, hessian = slope + penalty * at - wanted, hessian + np.diag(penalty)
-            return value + (penalty * at / 2 - wanted) @ at, slope[:free], hessian[:free, :free]
+    terms = partial(_mean_terms, stream, features, kmm_dual_loss, [(X, bound)])
 
+    def solved(solution: np.ndarray, pull: Leaf) -> Job[tuple[np.ndarray, np.ndarray, Status]]:
         for each in ridges:
-            penalty = np.r_[np.full(len(wanted) - 1, each), 0]
-            solution, status = yield from _minimise(partial(terms, penalty), solution[:free], stream.dtype)
-        solution = np.pad(solution, (0, len(wanted) - free))
+            penalty = each * (np.arange(len(pull)) < len(means))
+            solution, status = yield from _minimise(stream, terms, penalty, pull, solution)
+        solution = np.pad(solution, (0, len(means) + 1 - len(pull)))
         return solution, (1 + (yield stream.expand(features, X, solution[None]))[0]).clip(0, bound), status
 
-    solution, weights, status = yield from solved(np.zeros(len(wanted)), len(wanted) - 1)
+    solution, weights, status = yield from solved(np.zeros(len(means)), means)
     if abs(weights.mean() - 1) > slack:
-        wanted[-1] = np.clip(weights.mean(), 1 - slack, 1 + slack)
-        _, weights, status = yield from solved(solution, len(wanted))
+        mean = np.clip(float(weights.mean()), 1 - slack, 1 + slack)
+        _, weights, status = yield from solved(solution, stream.xp.append(means, mean))
     return weights, status
