@@ -10,11 +10,10 @@ from jitl.data.arguments import blaming, warn
 from jitl.data.dates import days_of, durations_of, zone_of
 from jitl.data.levels import GAP, family_of, spelled
 from jitl.data.table import ISO_DATE, Table, kind_of, known_values, parsed_numbers
+from jitl.data.written import CLOCK, CURRENCY, DATE
 
 # Such as 01/02/2024, 14 Mar 2024, 09:30, 25% or $12.50.
-_UNPARSED = (
-    r"(?i)\d\d?([-/.])\d\d?\1\d{2,4}\b.*|(\d\d? )?[a-z]{3,9}\.? (\d\d?, )?\d{4}|\d+:\d\d.*|[$€£]?-?[\d.,]+ ?[%$€£]?"
-)
+_UNPARSED = rf"(?i){DATE}|{CLOCK}|{CURRENCY}?-?[\d.,]+ ?(?:%|{CURRENCY})?"
 _MOST_NAMED_LEVELS = 12
 
 

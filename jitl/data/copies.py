@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from jitl.data.near_copies import near_copies
+from jitl.data.near_copies import last_digits, near_copies
 
 _FEWEST_DISTINCT = 5
 # Times the median count: a row is no copy past the first if it is a tenth of all rows, or past the second.
@@ -47,11 +47,11 @@ def copies(X: np.ndarray, y: np.ndarray | None = None) -> np.ndarray | None:
     return units if units.max() + 1 < len(rows) else None
 
 
-def _last_digit(values: np.ndarray) -> float:
-    """The unit that the values were rounded to, or 0."""
+def _common_unit(values: np.ndarray) -> float:
+    """The unit that all the values were rounded to, or 0."""
     sample = values[:: len(values) // 1000 + 1]
     sample = sample[np.abs(sample) < 1e15]
-    return next((10.0**-d for d in range(9) if np.allclose(sample.round(d), sample, rtol=1e-12, atol=0)), 0.0)
+    return float(last_digits(sample, 1e-12 * np.abs(sample)).min(initial=1))
 
 
 class _Column:
@@ -60,7 +60,7 @@ class _Column:
     def __init__(self, source: np.ndarray, target: np.ndarray) -> None:
         known = target[~np.isnan(target)]
         spread = float(np.subtract(*np.quantile(known, [0.9, 0.1])))
-        digits = _last_digit(source), _last_digit(target)
+        digits = _common_unit(source), _common_unit(target)
         self.step = max(digits) if digits[0] != digits[1] and max(digits) < spread / 20 else 0.0
         self.source, self.values, self.spread = source, np.unique(self._rounded(known)), spread
         self.has_gaps = len(known) < len(target)

@@ -14,6 +14,7 @@ from jitl.data.encoding import Encoding
 from jitl.data.far import tails_of
 from jitl.data.levels import GAP, Levels, family_of, joined_spellings, ranked, recurrence
 from jitl.data.scaling import moments, spreads
+from jitl.data.table import names_at
 from jitl.data.words import Words, occurrences, vocabulary
 
 # In these units a category varies as much as one or two standardised columns or, for weights, as two to four.
@@ -58,7 +59,8 @@ class Encoder:
             encoding, held_out, emphasis = self._with_effects(encoding, wordy)
         idle = [at for at in positions_of(encoding.kinds, "category") if at not in levels and at not in encoding.words]
         if idle:
-            warn(f"Column(s) {self._names(idle)} are not used: their texts hardly repeat, and no word in them helps.")
+            names = names_at(self.columns, idle)
+            warn(f"Column(s) {names} are not used: their texts hardly repeat, and no word in them helps.")
         encoding = encoding._replace(kinds=_unused(encoding.kinds, idle))
         if set(encoding.kinds) == {"unused"}:
             raise ValueError("X has no column to learn from: each is all gaps in one domain, or holds only ids.")
@@ -86,9 +88,6 @@ class Encoder:
         units = np.full(len(encoding.origins), np.nan)
         return encoding._replace(units=units), encoding.encoded(self.cells, self.cells.matrices[0])
 
-    def _names(self, positions: list[int]) -> list:
-        return [self.columns[position] for position in positions] if self.columns else positions
-
     def _spelled(self, position: int) -> list[np.ndarray]:
         return [matrix[:, position].astype(int) for matrix in self.cells.matrices]
 
@@ -114,14 +113,16 @@ class Encoder:
         for positions, domain in ((own, "target"), (foreign, "source")):
             if positions:
                 fate = "They are not used" if positions[0] in unused else "They are learnt from the target alone"
-                warn(f"Only the {domain} has the column(s) {self._names(positions)}. {fate}. Is one misspelt?")
+                names = names_at(self.columns, positions)
+                warn(f"Only the {domain} has the column(s) {names}. {fate}. Is one misspelt?")
         kinds = _unused(cells.kinds, unused)
         calendars = {
             at: Calendar.of([matrix[:, at] for matrix in cells.matrices], cells.zones[at], self.must_overlap)
             for at in positions_of(kinds, "date")
         }
         if apart := [position for position, dates in calendars.items() if not dates.trend]:
-            warn(f"The target's dates in {self._names(apart)} lie outside the source's, so only their cycles count.")
+            names = names_at(self.columns, apart)
+            warn(f"The target's dates in {names} lie outside the source's, so only their cycles count.")
         encoding = Encoding.of_numbers(self.columns, 0)._replace(kinds=kinds, calendars=calendars)
         counts, known = np.array([[len(matrix)] for matrix in cells.matrices]), self._known[:, encoding.numeric]
         medians = np.median(np.vstack(self._sampled_numbers(encoding)), axis=0)

@@ -9,7 +9,7 @@ from jitl.data.cells import Cells, positions_of
 from jitl.data.dates import CYCLE_WIDTHS, YEAR, Calendar, cycle
 from jitl.data.far import Tail
 from jitl.data.levels import GAP, Levels
-from jitl.data.table import Table, check_columns, parsed_numbers
+from jitl.data.table import Table, check_columns, names_at, parsed_numbers
 from jitl.data.words import Words
 
 # In ranges of a column: a new value so far outside it draws a warning.
@@ -60,8 +60,7 @@ class Encoding(NamedTuple):
 
     def names_of(self, encoded: np.ndarray) -> list:
         """The table's columns behind some encoded ones."""
-        positions = np.unique(np.array(self.origins)[encoded]).tolist()
-        return positions if self.columns is None else [self.columns[position] for position in positions]
+        return names_at(self.columns, np.unique(np.array(self.origins)[encoded]).tolist())
 
     def table(self, X: object, model: str) -> Table:
         """New rows, with their columns checked and in order."""
@@ -80,9 +79,7 @@ class Encoding(NamedTuple):
         cells = Cells.like(table, self.kinds, {position: dates.zone for position, dates in self.calendars.items()})
         if np.isnan(self.medians).any():
             check_finite(table.argument, cells.matrices[0])
-        if warns:
-            self._warn_of_news(table, cells)
-        return self.encoded(cells, cells.matrices[0])
+        return self.encoded(cells, cells.matrices[0], table if warns else None)
 
     def without_new_gaps(self, table: Table) -> Table:
         """For a user's own model: the table, with its medians in the columns of numbers that had no gap in the fit."""
@@ -104,17 +101,20 @@ class Encoding(NamedTuple):
             numbers[:, numeric.index(position)] *= dates.trend / YEAR
         return numbers
 
-    def encoded(self, cells: Cells, matrix: np.ndarray) -> np.ndarray:
+    def encoded(self, cells: Cells, matrix: np.ndarray, warned_of: Table | None = None) -> np.ndarray:
         """Some rows of the `cells`. Plain numbers come back as they are, without a copy."""
         numbers = self.numbers(matrix)
+        found = {at: levels.find(cells.spellings[at])[matrix[:, at].astype(int)] for at, levels in self.levels.items()}
+        if warned_of is not None:
+            self._warn_of_levels(warned_of, cells, found)
+            self._warn_of_numbers(warned_of, numbers)
         gaps = np.isnan(numbers)
         numbers = np.where(gaps, self.medians, numbers) if gaps.any() else numbers
         if self.fences is not None:
             outside = (numbers < self.fences[0]) | (numbers > self.fences[1])
             numbers, gaps = np.where(outside, self.fences[2], numbers), gaps | outside
         parts = [gaps[:, self.marked]] if len(self.marked) else []
-        for position, levels in self.levels.items():
-            parts.append(levels(levels.find(cells.spellings[position])[matrix[:, position].astype(int)]))
+        parts += [levels(found[position]) for position, levels in self.levels.items()]
         for position, words in self.words.items():
             parts.append(words(cells.spellings[position])[matrix[:, position].astype(int)])
         parts += [cycle(name, matrix[:, at]) for at, dates in self.calendars.items() for name in dates.cycles]
@@ -124,21 +124,21 @@ class Encoding(NamedTuple):
             parts.append(beyond)
         return np.hstack([numbers, *parts], dtype=np.float64) if parts else numbers
 
-    def _warn_of_news(self, table: Table, cells: Cells) -> None:
-        (matrix,), numeric, numbers = cells.matrices, self.numeric, self.numbers(cells.matrices[0])
-        for position, levels in self.levels.items():
-            spellings, rows = cells.spellings[position], matrix[:, position].astype(int)
-            if (unseen := levels.find(spellings)[rows] < 0).any() and position not in self.words:
-                example = spellings[rows[unseen.argmax()]]
+    def _warn_of_levels(self, table: Table, cells: Cells, found: dict[int, np.ndarray]) -> None:
+        for position, levels in found.items():
+            if (unseen := levels < 0).any() and position not in self.words:
+                example = cells.spellings[position][int(cells.matrices[0][unseen.argmax(), position])]
                 warn(
                     f"{table.name_of(position)} has {unseen.sum():,} value(s) that the fit has never seen, such as "
                     f"{'a gap' if example == GAP else repr(example)}. They count as none of its levels."
                 )
+
+    def _warn_of_numbers(self, table: Table, numbers: np.ndarray) -> None:
         least, most = np.array([[-np.inf], [np.inf]]) if self.ranges is None else self.ranges
         reach = np.where(most > least, _FAR * (most - least), np.inf)
         usual = (numbers >= least - reach) & (numbers <= most + reach)
         for column in () if usual.all() else np.flatnonzero(~usual.all(axis=0)):
-            name, gaps = table.name_of(numeric[column]), np.isnan(numbers[:, column])
+            name, gaps = table.name_of(self.numeric[column]), np.isnan(numbers[:, column])
             if gaps.any() and column not in self.marked:
                 warn(f"{name} has gaps, and had none in the fit. They count as its median.")
             if not (usual[:, column] | gaps).all():

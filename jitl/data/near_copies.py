@@ -8,14 +8,20 @@ _COARSEST = 0.05
 _CHANCE = 1e-3
 
 
-def _last_digits(values: np.ndarray) -> np.ndarray:
-    """The unit of each value's last digit, whether or not it has been through float32."""
+def last_digits(values: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    """The unit that each value was rounded to, within its `slack`, or 0."""
+    units = np.zeros(len(values))
     with np.errstate(over="ignore", invalid="ignore"):
-        slack = np.abs(values) * np.where(values.astype(np.float32) == values, 1.2e-7, 1e-13)
-        units = slack.copy()
         for decimals in range(_MOST_DECIMALS, -1, -1):
             units[np.abs(values.round(decimals) - values) <= slack] = 10.0**-decimals
-    return np.maximum(units, slack)
+    return units
+
+
+def _resolution(values: np.ndarray) -> np.ndarray:
+    """Of each value, whether or not it has been through float32."""
+    with np.errstate(over="ignore"):
+        slack = np.abs(values) * np.where(values.astype(np.float32) == values, 1.2e-7, 1e-13)
+    return np.maximum(last_digits(values, slack), slack)
 
 
 def near_copies(given: tuple[np.ndarray, np.ndarray], labelled: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -48,7 +54,7 @@ def near_copies(given: tuple[np.ndarray, np.ndarray], labelled: tuple[np.ndarray
         if not len(rows) or any(np.isnan(columns[index]).all() for columns in (source, target)):
             continue
         own, other, spread = source[index][rows], target[index][others], spreads.get(index, 0.0)
-        unit = np.minimum(np.maximum(_last_digits(own), _last_digits(other)), _COARSEST * spread)
+        unit = np.minimum(np.maximum(_resolution(own), _resolution(other)), _COARSEST * spread)
         if spread:
             log_chance += np.log(np.fmax(np.nan_to_num(2 * unit / spread, nan=1), 1e-9))
         # Rounding twice can break a tie the other way.

@@ -73,7 +73,9 @@ class Data:
         """By the source's labels and features or, where no target label is read, by all features."""
         if len(self.target):
             return Scaling.of(self.source.domain, self.target.domain, self.encoding.units, standardize)
-        return Scaling.pooled([self.source.X, self.unlabelled.X], self.encoding.units, standardize)
+        # A label that has been made a feature is measured by its spread.
+        units = np.r_[self.encoding.units, np.full(self.source.X.shape[1] - len(self.encoding.units), np.nan)]
+        return Scaling.pooled([self.source.X, self.unlabelled.X], units, standardize)
 
     def require_two_rows(self) -> None:
         if self.n_source + self.n_target == 1:

@@ -143,6 +143,11 @@ def stacked(tables: Sequence[Table]) -> Table:
     return Table.of(first.argument, _in_library_of(first.given, frame))
 
 
+def names_at(columns: list | None, positions: list[int]) -> list:
+    """Columns without names go by their positions."""
+    return [columns[position] for position in positions] if columns else positions
+
+
 def check_columns(table: Table, reference: str, expected: list | None, optional: Sequence = ()) -> None:
     """Columns are matched by name, in any order. The `optional` ones may be there or not."""
     if table.names is None or expected is None or table.names == expected:

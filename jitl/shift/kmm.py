@@ -37,8 +37,7 @@ def _with_labels_as_features(data: Data) -> Data:
     if min(len(data.source), len(data.target)) < 2:
         raise ValueError("At least 2 labelled samples are needed of each domain, beside those that copy the other's.")
     source, target = (replace(rows, X=np.c_[rows.X, rows.y]) for rows in (data.source, data.target))
-    encoding = data.encoding._replace(units=np.r_[data.encoding.units, np.nan])
-    return replace(data, source=source, target=target.rows(slice(0)), unlabelled=target, encoding=encoding)
+    return replace(data, source=source, target=target.rows(slice(0)), unlabelled=target)
 
 
 class KMM(ShiftEstimator):
@@ -148,12 +147,6 @@ class KMM(ShiftEstimator):
         # Only one problem is solved, so the near-best settings are averaged themselves, in logs.
         middle = {name: np.prod(values**model.shares) for name, values in columns_of(model.settings).items()}
         return model._replace(settings=table(middle), shares=np.ones(1))
-
-    def _adopt(self, model: Model, plan: Plan) -> Self:
-        # A label that was matched is no feature.
-        encoding = plan.given.encoding
-        encoding = encoding._replace(units=encoding.units[: len(encoding.units) - self.joint])
-        return super()._adopt(model, plan._replace(given=replace(plan.given, encoding=encoding)))
 
     def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         study, (sigma, ridge) = plan.study, (float(model.settings[name][0]) for name in ("sigma", "ridge"))

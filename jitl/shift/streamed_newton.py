@@ -1,7 +1,8 @@
 """Newton's method on a mean over rows that stream past once a step: logistic regression, and KMM's dual."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import jax
@@ -71,7 +72,7 @@ def _mean_terms(
         )
         for X, constant in samples
     ]
-    value, slope, hessian = (sum(parts) / count for parts in zip(*sums, strict=True))
+    value, slope, hessian = (reduce(add, parts) / count for parts in zip(*sums, strict=True))
     return value, slope[:size], hessian[:size, :size]
 
 

@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jitl.data.written import CURRENCY
 from jitl.files.tables.text import TEXT, folded
 
 GAPS = (
     *("", "-", "--", "\u2013", "\u2014", "?", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>"),
     *("#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!"),
 )
-CURRENCY = "[$€£¥₹₩₽₺]"
 _PLAIN = r"^(?:-?\d+(?:\.\d+)?(?:e[+-]?\d{1,3})?)?$"
 
 

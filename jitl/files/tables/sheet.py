@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jitl.files.tables.numbers import CURRENCY, Readings
+from jitl.data.written import CURRENCY
+from jitl.files.tables.numbers import Readings
 from jitl.files.tables.text import folded, key_of
 from jitl.files.tables.times import ORDERS, Dates, durations, looks_like_date
 

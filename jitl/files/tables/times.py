@@ -6,22 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-_MONTH = (
-    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
-    r"|nov(?:ember)?|dec(?:ember)?)\.?"
-)
-_NTH = r"\d\d?(?:st|nd|rd|th)?"
-# Versions such as 1.2.10 are no dates.
-_DAY = (
-    r"\d{4}[-/.] ?\d\d?[-/.] ?\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d"
-    rf"|\d{{4}}[-/]\d\d|\d\d?/\d{{4}}|{_NTH}[-./ ]*{_MONTH}[-,/ ]*\d\d(?:\d\d)?|{_MONTH}[- ](?:{_NTH},? )?\d{{4}}"
-    rf"|\d{{4}}[-, ]+{_MONTH}(?:[- ]\d\d?)?|\d{{4}}[- ]?q[1-4]|q[1-4][- ]\d{{4}}"
-)
-_CLOCK = r"(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
-_DATE = (
-    rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<day>{_DAY})"
-    rf"(?:(?:,? |t| at )(?P<clock>{_CLOCK}) ?(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)?)?$"
-)
+from jitl.data.written import CLOCK, DATE
+
 # A lone "5 m" may be metres.
 _SPAN = (
     r"-?\d+ days?,? \+?\d+:\d\d:\d\d(?:\.\d+)?|p(?:\d+d)?t(?:\d+h)?(?:\d+m)?(?:[\d.]+s)?"
@@ -32,12 +18,12 @@ ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd
 
 
 def looks_like_date(text: pd.Series) -> pd.Series:
-    return text.str.match(_DATE)
+    return text.str.match(DATE)
 
 
 def durations(text: pd.Series) -> pd.Series:
     """NaT where a cell is none. A time of day is the time since midnight, and 1:30 is an hour and a half."""
-    clock = text.str.extract(f"^-?{_CLOCK}$")
+    clock = text.str.extract(f"^-?{CLOCK}$")
     hours, minutes, seconds = (clock[part].str.replace(",", ".").astype("Float64").astype(float) for part in range(3))
     afternoon = clock[3].map({"a": 0, "p": 12}).astype(float)
     hours = hours.where(afternoon.isna(), hours.where(hours <= 12) % 12 + afternoon)
@@ -64,7 +50,7 @@ class Dates(NamedTuple):
 
     @classmethod
     def of(cls, text: pd.Series, gaps: np.ndarray) -> "Dates":
-        parts = text.str.extract(_DATE)
+        parts = text.str.extract(DATE)
         day = parts["day"].fillna("").str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True)
         for quarter, month in enumerate(("jan", "apr", "jul", "oct"), 1):
             day = day.str.replace(f"q{quarter}", month)

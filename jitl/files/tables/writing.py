@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jitl.atomic import replacing
-from jitl.files.tables.numbers import CURRENCY
+from jitl.data.written import CURRENCY
 from jitl.files.tables.sheet import Sheet
 from jitl.files.tables.text import TEXT, spelled
 from jitl.files.tables.workbook import workbook_of
