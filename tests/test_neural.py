@@ -84,7 +84,7 @@ def test_a_diw_step_descends_the_weighted_loss_and_stays_on_the_device(matching)
     after, (loss, weights, status) = step(state._replace(steps=state.steps + 1), source, target)
     errors = source[0] @ params - source[1]
     assert status == 0
-    assert weights[:15].mean() < 0.8 * weights[15:].mean()
+    assert weights[:15].mean() < 0.25 * weights[15:].mean()
     assert_allclose(loss, np.mean(weights * errors**2), rtol=1e-5)
     assert_allclose(after.params, params - 0.1 * 2 * (weights * errors) @ source[0] / 40, atol=1e-6)
     check_lowers(step, (state, source, target))

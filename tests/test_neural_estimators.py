@@ -27,8 +27,8 @@ def test_diw_beats_unweighted_and_clean_only_training_on_noisy_digits():
     unweighted = DIWClassifier(cv=None).fit(X[np.r_[source, clean]], np.r_[noisy, y[clean]])
     clean_only = DIWClassifier(cv=None).fit(X[clean], y[clean])
     assert model.score(X[test], y[test]) > 0.03 + max(m.score(X[test], y[test]) for m in (unweighted, clean_only))
-    assert model.effective_sample_size_ < 0.8 * len(source)
-    assert model.weights_[wrong].mean() < 0.25 * model.weights_[~wrong].mean()
+    assert model.effective_sample_size_ == pytest.approx((~wrong).sum(), rel=0.1)
+    assert model.weights_[wrong].mean() < 0.1 * model.weights_[~wrong].mean()
 
 
 @pytest.mark.parametrize("matching", ["loss", "hidden"])
@@ -40,8 +40,8 @@ def test_the_regressor_turns_down_mirrored_rows(matching):
         X[:400], y[:400], X_target=X[400:440], y_target=y[400:440]
     )
     # Equal weights would give 0.4 of the signal, and so a score of 0.64.
-    assert model.score(X[440:], y[440:]) > 0.9
-    assert model.weights_[:120].mean() < 0.4 * model.weights_[120:].mean()
+    assert model.score(X[440:], y[440:]) > 0.98
+    assert model.weights_[:120].mean() < 0.2 * model.weights_[120:].mean()
 
 
 def test_a_misleading_source_is_ignored():
@@ -56,8 +56,8 @@ def test_a_far_target_or_stray_labels_do_no_harm(feature, label, strays):
     y = np.where(np.arange(600) < strays, -9999, X[:, 0])
     X_target, y_target = X[400:] + feature, y[400:] + label
     model = DIWRegressor(SMALL).fit(X[:400], y[:400], X_target=X_target[:40], y_target=y_target[:40])
-    assert model.score(X_target[40:], y_target[40:]) > 0.9
-    assert not strays or model.weights_[:strays].max() < 0.5
+    assert model.score(X_target[40:], y_target[40:]) > (0.9 if feature else 0.98)
+    assert not strays or model.weights_[:strays].max() < 0.05
 
 
 def test_the_classes_shares_follow_the_target():
@@ -66,11 +66,14 @@ def test_the_classes_shares_follow_the_target():
     X = rng.normal(size=(1000, 2)) + y[:, None]
     model = DIWClassifier(SMALL, cv=None).fit(X[:400], y[:400], X_target=X[400:440], y_target=y[400:440])
     assert model.score(X[440:], y[440:]) > 0.85
+    # Always naming the target's common class would score that too.
+    best = 1 / (1 + np.exp(1 - X[440:].sum(axis=1)) / 9)
+    assert np.corrcoef(model.predict_proba(X[440:])[:, 1], best)[0, 1] > 0.7
 
 
 def test_mechanism_transfers_ridge_follows_a_curve_in_sorted_rows():
     x = np.linspace(-3, 3, 300)[:, None]
-    assert MechanismTransfer(cv=3).fit(x, np.sin(2 * x[:, 0])).score(x, np.sin(2 * x[:, 0])) > 0.95
+    assert MechanismTransfer(cv=3).fit(x, np.sin(2 * x[:, 0])).score(x, np.sin(2 * x[:, 0])) > 0.999
 
 
 def test_classes_may_be_text_and_stacked_target_rows_unlabelled(data):
@@ -96,17 +99,17 @@ def test_one_step_with_a_network_follows_the_target():
     network = Network(straight_line, learning_rate=0.03, weight_decay=0)
     model = OneStepRegressor(network=network).fit(X, np.abs(X[:, 0]), X_target=X_target)
     # Unweighted, the best line is flat.
-    assert model.score(X_target, np.abs(X_target[:, 0])) > 0.8
+    assert model.score(X_target, np.abs(X_target[:, 0])) > 0.9
     robust = OneStepRegressor(network=network, loss="tukey", standardize=False).fit(X, 100 + X[:, 0])
     assert robust.score(X, 100 + X[:, 0]) > 0.99
     labels = np.abs(X[:, 0]) > 1
     classifier = OneStepClassifier(network=network).fit(X, labels, X_target=X_target)
-    assert classifier.score(X_target, X_target[:, 0] > 1) > 0.8
+    assert classifier.score(X_target, X_target[:, 0] > 1) > 0.9
 
 
 def test_one_step_invents_no_shift_in_many_dimensions():
     X = np.random.default_rng(0).normal(size=(300, 30))
-    assert OneStepRegressor(network=SMALL).fit(X[:150], X[:150, 0], X_target=X[150:]).effective_sample_size_ > 120
+    assert OneStepRegressor(network=SMALL).fit(X[:150], X[:150, 0], X_target=X[150:]).effective_sample_size_ > 145
 
 
 @pytest.mark.parametrize(

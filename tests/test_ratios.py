@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import LinearConstraint, minimize, nnls
-from scipy.stats import kstest
+from scipy.stats import kstest, spearmanr
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import KFold
 
@@ -145,7 +145,8 @@ def test_defaults_approach_the_true_ratio(method):
         truth = truth / (0.9 + 0.1 * truth) if method is RuLSIF else truth
         errors.append(np.mean((weights / weights.mean() - truth / truth.mean()) ** 2))
         spreads.append(np.var(truth / truth.mean()))
-    assert sum(errors) < 0.7 * sum(spreads)
+    # Equal weights score 1.
+    assert sum(errors) / sum(spreads) < {KLIEP: 0.5, ULSIF: 0.6, RuLSIF: 0.4, KMM: 0.35}.get(method, 0.2)
 
 
 @every_method
@@ -193,7 +194,9 @@ def test_no_overlap_is_said(method):
 def test_one_stray_value_does_not_hide_the_shift(method, domain, value):
     samples = pair(250, 250, shift=1.2)
     samples[domain][0, 0] = value
-    assert fit(method(), *samples).weights_[1:].std() > 0.7
+    weights = fit(method(), *samples).weights_[1:]
+    assert weights.std() > 0.7
+    assert spearmanr(weights, samples[0][1:].sum(axis=1)).statistic > 0.85
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_the_information_criterion_equals_its_general_form(x64):
     ids=str,
 )
 def test_weighting_clearly_beats_an_unweighted_line(model):
-    assert target_error(model) < 0.25 * target_error(ImportanceWeighted(LinearRegression(), ratio=RATIO, flattening=0))
+    assert target_error(model) < 0.015 * target_error(ImportanceWeighted(LinearRegression(), ratio=RATIO, flattening=0))
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,8 @@ def test_classifiers_learn_and_survive_a_class_of_one_row(model):
     )
     model.fit(frame, np.r_[["odd"], labels[1:]], X_target=target)
     assert list(model.classes_) == ["high", "low", "odd"]
-    assert model.score(target, np.where(X_TARGET[:, 0] > 1.5, "high", "low")) > 0.9
+    # Nearly the whole target is "high", so a constant answer would score well on it.
+    assert model.predict(pd.DataFrame({"x": [1.0, 1.3, 1.7, 2.0]})).tolist() == ["low", "low", "high", "high"]
     if model.loss != "hinge":
         assert_allclose(model.predict_proba(target).sum(axis=1), 1)
     assert set(model.fit(frame, np.r_[["high"], ["low"] * 119], X_target=target).predict(target)) == {"low"}
@@ -214,7 +215,7 @@ def test_one_step_weights_stay_near_one_without_a_shift():
         np.abs(OneStepRegressor().fit(*sinc(seed)[:2], X_target=sinc(seed + 9)[0][:100]).weights_ - 1).mean()
         for seed in range(5)
     ]
-    assert np.median(deviations) < 0.15
+    assert np.median(deviations) < 0.02
 
 
 FEATURES, SHARES = kernel(X, X[:8], 0.4), np.random.default_rng(0).dirichlet(np.ones(120))
