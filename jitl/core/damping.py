@@ -16,7 +16,7 @@ def is_too_long(value: Any, reached: Any, gain: Any, length: Any, eps: float) ->
 
 def relative_gain(gain: Any, value: Any, size: Any = 1) -> Any:
     """For an objective whose terms add up to about `size`."""
-    return gain / gain.__array_namespace__().maximum(size, abs(value))
+    return gain / abs(value).clip(min=size)
 
 
 def negligible_gain(eps: float) -> float:

@@ -7,6 +7,7 @@ distances, which a whole grid of settings shares.
 from typing import Any
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -38,6 +39,11 @@ def weight_function(Z: Array, Z_source: Array, alpha: Array, eta: ArrayLike) -> 
     return gaussian_kernel(Z, Z_source, eta) @ alpha
 
 
+# jax 0.9 squares the denominator for its own derivative, which underflows in float32.
+_quotient = jax.custom_jvp(lambda top, bottom: top / bottom)
+_quotient.defjvps(lambda move, _, __, bottom: move / bottom, lambda move, value, _, bottom: -value * (move / bottom))
+
+
 def scale_to_mean_one(alpha: Any, weights: Any, present: Any) -> tuple[Any, Any]:
     """Scale alpha and its weights (..., N) so that the weights average 1 over the rows where `present` is 1.
 
@@ -48,7 +54,8 @@ def scale_to_mean_one(alpha: Any, weights: Any, present: Any) -> tuple[Any, Any]
     mean = weights.sum(axis=-1, keepdims=True) / present.sum(axis=-1, keepdims=True)
     vanished = mean < xp.finfo(weights.dtype).tiny ** 0.75
     mean = xp.where(vanished, xp.inf, mean)
-    return alpha / mean, xp.where(vanished, present, weights / mean)
+    divide = _quotient if isinstance(weights, Array) else xp.divide
+    return divide(alpha, mean), xp.where(vanished, present, divide(weights, mean))
 
 
 @precise_jit()
