@@ -4,13 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.metrics import d2_tweedie_score, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -90,6 +93,27 @@ def test_the_scorer():
     assert_allclose(search.cv_results_["mean_test_score"], ours.cv_results_["mean_test_score"])
 
 
+def test_the_score_is_the_wrapped_models_own():
+    counts, domain, weights = np.exp(2 * Y), np.repeat([0, -1], [80, 40]), X[:, 0] ** 2
+    poisson = ImportanceWeighted(PoissonRegressor(alpha=0.01), cv=2).fit(X, counts)
+    expected = d2_tweedie_score(counts[80:], poisson.predict(X[80:]), sample_weight=weights[80:], power=1)
+    assert_allclose(poisson.score(X, counts, weights, sample_domain=domain), expected)
+    search = GridSearchCV(Ridge(), {"alpha": [1]}, scoring="neg_mean_absolute_error", cv=2)
+    model = ImportanceWeighted(search, cv=2).fit(X, Y)
+    assert_allclose(model.score(X, Y), -mean_absolute_error(Y, model.predict(X)))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pyarrow.table, lambda frame: polars.from_pandas(frame.assign(shop=frame.shop.cat.rename_categories(str)))],
+    ids=["arrow", "polars"],
+)
+def test_category_codes_are_no_quantities_in_any_library(convert):
+    shop = np.arange(120) % 3
+    table, y = convert(pd.DataFrame({"x": X[:, 0], "shop": pd.Categorical(10 * shop)})), 5.0 * (shop == 1)
+    assert_allclose(ImportanceWeighted(Ridge(1e-6), cv=2).fit(table, y).predict(table), y, atol=1e-4)
+
+
 def test_the_information_criterion_equals_its_general_form(x64):
     model = ImportanceWeighted(LinearRegression(), ratio=RATIO, flattening=0.5, criterion="shimodaira").fit(
         X, Y, X_target=X_TARGET
@@ -120,7 +144,7 @@ def test_the_information_criterion_equals_its_general_form(x64):
     ids=str,
 )
 def test_weighting_clearly_beats_an_unweighted_line(model):
-    assert target_error(model) < 0.25 * target_error(ImportanceWeighted(LinearRegression(), ratio=RATIO, flattening=0))
+    assert target_error(model) < 0.015 * target_error(ImportanceWeighted(LinearRegression(), ratio=RATIO, flattening=0))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +174,8 @@ def test_classifiers_learn_and_survive_a_class_of_one_row(model):
     )
     model.fit(frame, np.r_[["odd"], labels[1:]], X_target=target)
     assert list(model.classes_) == ["high", "low", "odd"]
-    assert model.score(target, np.where(X_TARGET[:, 0] > 1.5, "high", "low")) > 0.9
+    # Nearly the whole target is "high", so a constant answer would score well on it.
+    assert model.predict(pd.DataFrame({"x": [1.0, 1.3, 1.7, 2.0]})).tolist() == ["low", "low", "high", "high"]
     if model.loss != "hinge":
         assert_allclose(model.predict_proba(target).sum(axis=1), 1)
     assert set(model.fit(frame, np.r_[["high"], ["low"] * 119], X_target=target).predict(target)) == {"low"}
@@ -190,7 +215,7 @@ def test_one_step_weights_stay_near_one_without_a_shift():
         np.abs(OneStepRegressor().fit(*sinc(seed)[:2], X_target=sinc(seed + 9)[0][:100]).weights_ - 1).mean()
         for seed in range(5)
     ]
-    assert np.median(deviations) < 0.15
+    assert np.median(deviations) < 0.02
 
 
 FEATURES, SHARES = kernel(X, X[:8], 0.4), np.random.default_rng(0).dirichlet(np.ones(120))

@@ -15,6 +15,7 @@ from jitl.estimators.checks import check_choice, checked_number
 from jitl.runtime.hardware import Hardware
 from jitl.runtime.jobs import fetch, finished
 from jitl.runtime.padding import padded_rows
+from jitl.runtime.policy import MANY
 from jitl.runtime.streaming import Stream
 from jitl.shift.all_rows import AllRows
 from jitl.shift.base import ShiftEstimator, checked_solver, checked_weights
@@ -36,8 +37,7 @@ def _with_labels_as_features(data: Data) -> Data:
     if min(len(data.source), len(data.target)) < 2:
         raise ValueError("At least 2 labelled samples are needed of each domain, beside those that copy the other's.")
     source, target = (replace(rows, X=np.c_[rows.X, rows.y]) for rows in (data.source, data.target))
-    encoding = data.encoding._replace(units=np.r_[data.encoding.units, np.nan])
-    return replace(data, source=source, target=target.rows(slice(0)), unlabelled=target, encoding=encoding)
+    return replace(data, source=source, target=target.rows(slice(0)), unlabelled=target)
 
 
 class KMM(ShiftEstimator):
@@ -148,12 +148,6 @@ class KMM(ShiftEstimator):
         middle = {name: np.prod(values**model.shares) for name, values in columns_of(model.settings).items()}
         return model._replace(settings=table(middle), shares=np.ones(1))
 
-    def _adopt(self, model: Model, plan: Plan) -> Self:
-        # A label that was matched is no feature.
-        encoding = plan.given.encoding
-        encoding = encoding._replace(units=encoding.units[: len(encoding.units) - self.joint])
-        return super()._adopt(model, plan._replace(given=replace(plan.given, encoding=encoding)))
-
     def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         study, (sigma, ridge) = plan.study, (float(model.settings[name][0]) for name in ("sigma", "ridge"))
         source, limits = study.X_source, self._limits(len(study.X_source))
@@ -170,7 +164,8 @@ class KMM(ShiftEstimator):
                 gaussian_kernel(points, points, sigma),
                 AllRows(stream, study.X_target, source, points).source_means(sigma),
             )
-            weights, status = fetch(kmm(K, means, ridge, *limits, solver=self.solver, count=len(source))[:2])
+            panels = stream.policy.panels(len(K), MANY)
+            weights, status = fetch(kmm(K, means, ridge, *limits, self.solver, len(source), panels)[:2])
         if status:
             raise no_usable_setting(np.asarray(status))
         weights = plan.given.at_given_rows(checked_weights(np.array(weights, np.float64)[: len(source)]))
