@@ -120,7 +120,7 @@ def test_a_sketch_finds_the_kernels_and_its_scores_are_never_listed(monkeypatch,
     monkeypatch.setattr(screening, "_SKETCH_ROWS", (60, 25))
     screened = fit(method(), data)
     results = screened.cv_results_
-    assert len(results["params"]) == 36 + 42
+    assert len(results["params"]) == (32 if method is KLITL else 24) + 42
     assert results["mean_test_score"].max() > 1.1 * whole.cv_results_["mean_test_score"].max()
     for index in (0, 20, 50):
         alone = fit(method(**results["params"][index]), data)

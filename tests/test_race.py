@@ -43,7 +43,7 @@ def test_keep_marks_the_rest_as_dropped_and_a_checkpoint_completes_them(data, tm
     dropped = raced.cv_results["status"] == "dropped"
     assert raced.cv_results["params"] == whole.cv_results["params"]
     assert (raced.best_params, raced.n_failed) == (whole.best_params, 0)
-    assert dropped.mean() > 0.7
+    assert dropped.mean() > 0.5
     assert_array_equal(np.isnan(raced.cv_results["mean_test_score"]), dropped)
     assert_allclose(split_scores(raced.cv_results)[~dropped], split_scores(whole.cv_results)[~dropped], rtol=1e-7)
     assert (raced.cv_results["rank_test_score"][dropped] > np.count_nonzero(~dropped)).all()

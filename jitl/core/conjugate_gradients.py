@@ -43,7 +43,7 @@ class _Steps(NamedTuple):
     residual: tuple[Array, Array]
     direction: tuple[Array, Array]
     square: Array  # (lanes, 1): of the residual's length
-    count: Array
+    steps: Array
 
 
 def _dot(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
@@ -121,11 +121,11 @@ def ridge_fits(
             residual = _plus(_plus(state.residual, -length, direction), -length, preconditioned(image, 0.0))
             square = _dot(residual, residual)
             following = _plus(residual, jnp.where(live, square / state.square, 0), direction)
-            return _Steps(_plus(state.move, length, direction), residual, following, square, state.count + 1)
+            return _Steps(_plus(state.move, length, direction), residual, following, square, state.steps + 1)
 
         def worthwhile(state: _Steps) -> Array:
             left = jnp.where(gained(state) < aim, needed - gained(state), 0)
-            return worth_a_step(left.T, gained(state).T, state.count, patience)
+            return worth_a_step(left.T, gained(state).T, state.steps, patience)
 
         still = (jnp.zeros_like(first[0]), jnp.zeros_like(first[1]))
         last = lax.while_loop(worthwhile, step, _Steps(still, first, first, start, jnp.int32(0)))
@@ -135,7 +135,7 @@ def ridge_fits(
         residuals = y - kernel.expand(coefficients)
         z = scale * (residuals - u @ kernel.leading) - x * ridge[:, None] / noise
         error, advanced = error_of(x, z, u, residuals), (gained(last) >= aim / 2)[:, 0]
-        return _Fit(x, z, u, coefficients, residuals, error, advanced, fit.steps + going * last.count, fit.runs + 1)
+        return _Fit(x, z, u, coefficients, residuals, error, advanced, fit.steps + going * last.steps, fit.runs + 1)
 
     def unfinished(fit: _Fit) -> Array:
         return (fit.advanced & (fit.error > tolerance)).any() & (fit.runs < _MOST_RUNS)

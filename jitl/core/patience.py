@@ -21,7 +21,8 @@ def worth_a_step(left: Array, gained: Array, steps: Array, patience: Array | int
 def prediction_scale(residuals: Array, shares: Array, label_size: Array) -> Array:
     """An error of t times this in every prediction changes Σ shares residuals² (along the first axis) by under t of it.
 
-    Beside residuals that are all but 0, only the labels' rounding is left to measure against.
+    Beside residuals that are all but 0, only the labels' rounding is left to measure against. Large ones never loosen
+    the bound, so that a wild held-out label cannot change where a solve stops.
     """
     size = jnp.sqrt((shares * residuals**2).sum(axis=0))
-    return jnp.maximum(size / 2.5, 1e-4 * label_size)
+    return jnp.clip(size / 2.5, 1e-4 * label_size, 0.2 * label_size)

@@ -93,7 +93,7 @@ def score_grid(
                 bar.update(len(chunk))
         return Scores(settings[positions], errors[positions], status[positions]).mean_errors()
 
-    with progress_bar(count, "settings", progress, np.count_nonzero(status != UNSCORED)) as bar:
+    with progress_bar(count, "settings", progress, int(np.count_nonzero(status != UNSCORED))) as bar:
         if keep is None:
             errors_at(np.arange(count))
         else:

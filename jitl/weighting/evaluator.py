@@ -20,7 +20,7 @@ from jitl.weighting.low_rank_ridge import LowRankRidge
 from jitl.weighting.methods import Weighting, Weights
 from jitl.weighting.ridge_solver import Ridge
 from jitl.weighting.sampling import sample_and_whole, thinned
-from jitl.weighting.screening import SHORTLISTED, Implausibility, alternated, shortlist, sketched
+from jitl.weighting.screening import MOST_UNSCREENED, Implausibility, shortlist, sketched, thinned_product
 from jitl.weighting.task import Task
 from jitl.weighting.workspace import Workspace, spare_numbers
 
@@ -161,7 +161,7 @@ class RidgeEvaluator(Evaluator):
         kernels, defaults = product({name: self.grid[name] for name in ("sigma", "ridge")}), self.study.defaults
         sketch = sketched(self.space.task) if defaults & {"sigma", "ridge"} else None
         pays = defaults & {"sigma", "ridge", "eta"} if self.weighting else sketch
-        if pays and len(kernels) > SHORTLISTED and self.grid["source_strength"].any():
+        if pays and len(kernels) > MOST_UNSCREENED and self.grid["source_strength"].any():
             return self._screened(kernels, sketch)
         if self.races:
             self._beside_implausibility(kernels, average, fetching(None))
@@ -182,7 +182,7 @@ class RidgeEvaluator(Evaluator):
             strengths[strengths > 0],
             product({"source_strength": 0}, kernels[: None if 0 in strengths else 0]),
         )
-        jobs = [self.cross_validate(alone)] if len(alone) else []
+        jobs: list[Job] = [self.cross_validate(alone)] if len(alone) else []
         ridge = self.ridge if sketch is None else _ridge_on(sketch, self.space.hardware)
         if defaults & {"sigma", "ridge"}:
             tried = product({"source_strength": np.unique(positive)[::-2]}, kernels)
@@ -193,8 +193,8 @@ class RidgeEvaluator(Evaluator):
             kernels = shortlist(kernels, errors.min(axis=1) * self._implausibility(kernels), defaults)
         rest = {name: values for name, values in self.grid.items() if name not in ("sigma", "ridge")}
         rest["source_strength"] = positive
-        settings = self._in_units(alternated(kernels, rest, defaults)) if self.weighting else product(rest, kernels)
-        borrowing = finished(self.held_out(settings))
+        settings = thinned_product(kernels, rest, defaults if self.weighting else frozenset(), self.space.task)
+        borrowing = finished(self.held_out(self._in_units(settings)))
         if not len(alone):
             return borrowing
         # Weights do not matter at strength 0. Keeping the best ones makes `weights_` informative even then.

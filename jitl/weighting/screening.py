@@ -12,8 +12,11 @@ from jitl.weighting.sampling import thinned
 from jitl.weighting.task import Task
 from jitl.weighting.workspace import Workspace
 
-_SIGMAS_SHORTLISTED, _RIDGES_SHORTLISTED = 3, 2
-SHORTLISTED = _SIGMAS_SHORTLISTED * _RIDGES_SHORTLISTED
+_SIGMAS_SHORTLISTED, _RIDGES_SHORTLISTED = 2, 2
+#: Up to this many pairs of sigma and ridge, nothing is screened.
+MOST_UNSCREENED = 6
+# The most places that lie between two strengths that are scored, in the default grid.
+_STRENGTH_STEP = 3
 # About 1% for each decade below a small ridge. Where such ridges fit alike, the larger is far cheaper to solve.
 _SMALL_RIDGE, _RIDGE_PREFERENCE = 1e-3, 0.005
 # Added to the deviance for each degree of freedom.
@@ -70,15 +73,20 @@ def shortlist(kernels: Settings, errors: np.ndarray, defaults: frozenset[str]) -
     return np.concatenate([ranked[ranked["sigma"] == sigma][:ridges] for sigma in sigmas])
 
 
-def alternated(kernels: Settings, grid: dict[str, np.ndarray], defaults: frozenset[str]) -> Settings:
-    """The kernels' product with a grid of weights and strengths, where each takes every other value of a default one.
+def thinned_product(kernels: Settings, grid: dict[str, np.ndarray], defaults: frozenset[str], task: Task) -> Settings:
+    """The kernels' product with the rest of a grid, on a part of the default gammas and positive strengths.
 
     Neighbouring settings predict much alike. Those that are left vary more, so their average is as accurate.
     """
+    if "source_strength" in defaults:
+        # From a strength at which the whole source counts for less than the target, up to the largest.
+        source, target = np.multiply(task.multiplicity, [task.source.weights.sum(), task.target.weights.sum()])
+        last = len(strengths := grid["source_strength"]) - 1
+        first = min(last - _STRENGTH_STEP, int(np.searchsorted(strengths, target / (3 * source))))
+        chosen = np.linspace(first, last, 1 - (first - last) // _STRENGTH_STEP)
+        grid = grid | {"source_strength": strengths[np.ceil(chosen).astype(int)]}
+    settings = product(grid, kernels)
+    if "gamma" not in defaults:
+        return settings
     places = product({"kernel": np.arange(len(kernels)), **{name: np.arange(len(grid[name])) for name in grid}})
-    kernel, eta = places["kernel"], places["eta"]
-    offsets = {"eta": kernel, "gamma": kernel // 2 + eta // 2, "source_strength": kernel + kernel // 2 + eta // 2}
-    kept = np.ones(len(places), bool)
-    for name in offsets.keys() & grid.keys() & defaults:
-        kept &= (places[name] + offsets[name]) % 2 == 0
-    return product(grid, kernels)[kept]
+    return settings[(places["kernel"] + places["eta"] + places["gamma"]) % 2 == 0]
