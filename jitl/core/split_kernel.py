@@ -3,7 +3,6 @@
 Most of a kernel's spectrum lies below the ridge, so the first two parts precondition any weighted ridge problem.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -25,10 +24,10 @@ def narrow_product(left: Array, right: Array) -> Array:
 
 
 class SplitKernel(NamedTuple):
-    """K = leadingᵀ leading + diag(diagonal) + the remainder."""
+    """K = leading leadingᵀ + diag(diagonal) + the remainder."""
 
     K: Array  # (n, n)
-    leading: Array  # (rank, n)
+    leading: Array  # (n, rank)
     diagonal: Array
     remainder: Array  # (n, n), in float32
 
@@ -36,10 +35,10 @@ class SplitKernel(NamedTuple):
         return duals
 
     def expand(self, coefficients: Array) -> Array:
-        return coefficients @ self.K
+        return self.K @ coefficients
 
-    def remainder_times(self, rows: Array) -> Array:
-        return narrow_product(rows, self.remainder)
+    def remainder_times(self, columns: Array) -> Array:
+        return narrow_product(self.remainder, columns)
 
 
 class SplitFeatures(NamedTuple):
@@ -49,28 +48,29 @@ class SplitFeatures(NamedTuple):
     leading: Array
     diagonal: Array
     remainder: Array  # (P, n), in float32: what the leading directions leave of the features
+    transposed: Array  # the same (n, P), as a product reads its left side by rows
 
     def coefficients(self, duals: Array) -> Array:
-        return duals @ self.features.T
+        return self.features @ duals
 
     def expand(self, coefficients: Array) -> Array:
-        return coefficients @ self.features
+        return self.features.T @ coefficients
 
-    def remainder_times(self, rows: Array) -> Array:
-        whole = narrow_product(narrow_product(rows, self.remainder.T), self.remainder)
-        return whole - rows * self.diagonal.astype(rows.dtype)[None]
+    def remainder_times(self, columns: Array) -> Array:
+        whole = narrow_product(self.transposed, narrow_product(self.remainder, columns))
+        return whole - columns * self.diagonal.astype(columns.dtype)[:, None]
 
 
-def _power_steps(times: Callable[[Array], Array], images: Array, size: Array) -> tuple[Array, Array]:
-    """Rows Q with Q K Qᵀ = I but for a jitter, and Q K. `times` multiplies by K, whose trace is `size`."""
+def _leading(K: Array, start: np.ndarray) -> Array:
+    """Columns L with L Lᵀ <= K: Nyström's approximation, along directions that begin as the rows at `start`."""
+    jitter = 8 * epsilon(K) * jnp.trace(K) * len(start) ** 0.5
 
-    def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = state[1] * lax.rsqrt((state[1] ** 2).sum(axis=1, keepdims=True) + epsilon(images) ** 2)
-        images_of_rows = times(rows)
-        whitening = inverse_factor(images_of_rows @ rows.T, 8 * epsilon(images) * size * len(rows) ** 0.5)
-        return whitening @ rows, whitening @ images_of_rows
+    def step(_: int, leading: Array) -> Array:
+        directions = leading * lax.rsqrt((leading**2).sum(axis=0, keepdims=True) + epsilon(K) ** 2)
+        images = K @ directions
+        return images @ inverse_factor(images.T @ directions, jitter).T
 
-    return lax.fori_loop(0, _POWER_STEPS, step, (images, images))
+    return lax.fori_loop(0, _POWER_STEPS, step, K[start].T)
 
 
 @precise_jit("rank")
@@ -78,11 +78,10 @@ def split_kernel(K: Array, present: Array, rank: int) -> SplitKernel:
     """Split K (n, n) along the leading directions of the rows where `present` is 1. The others' part becomes 0."""
     chex.assert_shape(K, (len(present), len(present)))
     K = K * present[None] * present[:, None]
-    start = K[np.linspace(0, len(K) - 1, rank).astype(int)]
-    leading = _power_steps(lambda rows: rows @ K, start, jnp.trace(K))[1]
-    left = K - leading.T @ leading
+    leading = _leading(K, np.linspace(0, len(K) - 1, rank).astype(int))
+    left = K - leading @ leading.T
     remainder = jnp.where(jnp.eye(len(K), dtype=bool), 0, left).astype(jnp.float32)
-    return SplitKernel(K, leading, jnp.maximum(jnp.diag(K) - (leading**2).sum(axis=0), 0), remainder)
+    return SplitKernel(K, leading, jnp.maximum(jnp.diag(K) - (leading**2).sum(axis=1), 0), remainder)
 
 
 @precise_jit("rank")
@@ -91,11 +90,12 @@ def split_features(features: Array, present: Array, rank: int) -> SplitFeatures:
     chex.assert_shape(features, (None, len(present)))
     features = features * present[None]
     moments = symmetric(lower_moments(features, present[None]))
-    directions = _power_steps(lambda rows: rows @ moments, moments[:rank], jnp.trace(moments))[1]
+    directions = _leading(moments, np.arange(rank)).T
     # Twice, as the first pass leaves rows that are nearly dependent short of orthogonal.
     for _ in range(2):
         directions *= lax.rsqrt((directions**2).sum(axis=1, keepdims=True) + epsilon(features) ** 2)
         directions = inverse_factor(directions @ directions.T, 8 * rank * epsilon(features)) @ directions
     leading = directions @ features
     left = features - directions.T @ leading
-    return SplitFeatures(features, leading, (left**2).sum(axis=0), left.astype(jnp.float32))
+    remainder = left.astype(jnp.float32)
+    return SplitFeatures(features, leading.T, (left**2).sum(axis=0), remainder, remainder.T)
