@@ -110,4 +110,4 @@ def test_every_program_of_every_fit_lowers_for_gpu_and_tpu():
     done = subprocess.run([sys.executable, "-m", "tests.lowering"], capture_output=True, text=True)
     assert not done.returncode, done.stderr[-3000:]
     families = {"ditl_alphas", "density_alphas", "low_rank_duals", "evaluate_settings", "newton_terms", "learn_kernel"}
-    assert families | {"average_processes", "recombined", "_leaves", "_statistics"} < set(done.stdout.split())
+    assert families | {"average_corrections", "recombined", "_leaves", "_statistics"} < set(done.stdout.split())

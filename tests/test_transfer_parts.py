@@ -7,11 +7,14 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, WhiteKernel
 from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
 
 from jitl import core
-from jitl.blend.nesting import Nesting, blend_shares
+from jitl.blend.nesting import Nesting, Stacking, blend_shares
 from jitl.blend.views import Warp
+from jitl.core.correction import Correction, TargetRows, corrected_deviation
 from jitl.core.learnt_kernel import _penalised_deviance
 from tests.reference import kernel
 
@@ -97,8 +100,43 @@ def test_with_many_rows_the_blend_is_stacking_and_with_none_the_prior():
         bounds=[(0, 1)] * 3,
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
     )
-    assert_allclose(blend_shares(residuals, prior, 5), stacked.x, atol=2e-3)
-    assert_allclose(blend_shares(residuals[:, :0], prior, 5), prior)
+    likelihood, predictions = core.GaussianLikelihood(), np.dstack([residuals, np.ones_like(residuals)])
+    assert_allclose(blend_shares(likelihood, predictions, np.zeros(50_000), prior, 5), stacked.x, atol=2e-3)
+    assert_allclose(blend_shares(likelihood, predictions[:, :0], np.zeros(0), prior, 5), prior)
+
+
+def test_another_likelihood_stacks_through_the_same_nesting():
+    class Categorical:
+        def mixed(self, shares, predictions):
+            return np.tensordot(shares, predictions, 1)
+
+        def loss(self, predictions, y):
+            right = predictions[:, np.arange(len(y)), y]
+            return lambda shares: (-np.log(shares @ right).sum(), -right @ (1 / (shares @ right))), len(y)
+
+    y = (np.arange(2000) % 10 < 3).astype(int)
+    nesting = Nesting.of(list(KFold(5).split(y)), np.ones(2000, bool))
+    predictions = np.broadcast_to(np.array([[0.9, 0.1], [0.1, 0.9]])[:, None, None], (2, *nesting.masks.shape, 2))
+    stacking = Stacking(Categorical(), predictions, y, np.ones(predictions.shape[:2]), 1)
+    assert_allclose(stacking.held_out(nesting.outer), np.tile([0.7, 0.3], (2000, 1)), atol=2e-3)
+
+
+def test_composed_kernels_equal_scikit_learns(x64, explicit_ranks, rng):
+    X, Y, scales = rng.normal(size=(7, 3)), rng.normal(size=(5, 3)), np.array([0.5, 1, 2])
+    ours = (2 * core.GAUSSIAN + core.EXPONENTIAL).stretched(scales) * core.LINEAR + core.GAUSSIAN.stretched(3) + 1
+    theirs = (2 * RBF(scales) + Matern(scales, nu=0.5)) * DotProduct(0) + RBF(3) + 1
+    assert_allclose(ours(X, Y), theirs(X, Y))
+    assert_allclose(ours.diagonal(X), theirs.diag(X))
+    assert_allclose(core.GAUSSIAN.additive().on([0, 2])(X, Y), sum(RBF()(X[:, [c]], Y[:, [c]]) for c in (0, 2)))
+
+
+def test_a_corrections_deviation_is_a_gaussian_processs(x64, rng):
+    X, new = rng.normal(size=(12, 2)), 2 * rng.normal(size=(6, 2))
+    anchor = TargetRows(np.c_[X, np.zeros(12)], 1.0 * (np.arange(12) < 10), None)
+    correction = Correction(anchor, None, None, np.array([0, 0, 0, 2, 0, 0, 0, 0, 0.3]))
+    covariance = 2 * RBF(X[:10].var(axis=0).sum() ** 0.5) + 23 + WhiteKernel(0.3)
+    expected = GaussianProcessRegressor(covariance, optimizer=None).fit(X[:10], np.zeros(10)).predict(new, True)[1]
+    assert_allclose(corrected_deviation(np.c_[new, np.zeros(6)], correction), expected)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -1,21 +1,24 @@
 """Fits small Gaussian processes on the target's rows, averaged over priors that no label has seen."""
 
+from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 
+import jax
 import numpy as np
 from scipy.special import gammaincinv
 from scipy.stats import qmc
 
 from jitl.blend.constants import Constants
 from jitl.blend.nesting import Nesting
-from jitl.core import Priors, average_processes
-from jitl.core.correction import N_KERNELS, Correction, SourcePosterior, TargetRows, unit_kernels
+from jitl.core import Averaged, Priors
+from jitl.core.correction import N_KERNELS, Correction, SourcePosterior, TargetRows, average_corrections, unit_kernels
 from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
-from jitl.runtime.padding import listed, pad, padded_rows
+from jitl.runtime.padding import listed, pad, padded_rows, padded_size
 from jitl.runtime.streaming import Stream
 
-_average_processes, _unit_kernels = program_jit("at_once")(average_processes), program_jit()(unit_kernels)
+_average_corrections, _unit_kernels = program_jit("at_once")(average_corrections), program_jit()(unit_kernels)
 
 
 @cache
@@ -27,34 +30,57 @@ def _draws(count: int, constants: Constants) -> tuple[np.ndarray, np.ndarray]:
     return amplitudes, uniform[:, 1] < constants.offset_share
 
 
-def fit_correction(
-    rows: np.ndarray,
-    y: np.ndarray,
-    source: SourcePosterior | None,
+def _numbers_per_prior(nesting: Nesting) -> int:
+    left_out = listed(~nesting.masks)
+    return 6 * padded_size(nesting.masks.shape[1]) ** 2 + 3 * left_out.size * left_out.shape[1]
+
+
+def members_at_once(count: int, nesting: Nesting, stream: Stream, constants: Constants) -> int:
+    """How many of `count` members to give `fit_corrections` at a time."""
+    return stream.steps_at_once(max(1, count), constants.n_priors * _numbers_per_prior(nesting))
+
+
+def fit_corrections(
+    members: Sequence[tuple[np.ndarray, np.ndarray, SourcePosterior | None]],
     nesting: Nesting,
     stream: Stream,
     constants: Constants,
-) -> Job[tuple[Correction, float, np.ndarray, np.ndarray]]:
-    """The fit to all target rows, and the multiple of the guess that it adds to.
+) -> Job[list[tuple[Correction, float, np.ndarray, np.ndarray]]]:
+    """For each member's rows, labels and source: the fit to all rows, and the multiple of the guess that it adds to.
 
-    Also each mask's predictions (sets, M) at the rows that it leaves out, and its log evidence.
+    Also each mask's means and deviations (sets, M, 2) at the rows that it leaves out, and its log evidence.
     """
-    padded, xp, left_out = padded_rows(rows).astype(stream.dtype), stream.xp, listed(~nesting.masks)
-    anchor = TargetRows(padded, pad(np.ones(len(y), stream.dtype), len(padded)), source)
-    kernels, units, guess, bands = _unit_kernels(anchor)
-    amplitudes, keeps_offset = _draws(constants.n_priors >> (len(y) > constants.many_rows), constants)
-    noise = xp.exp(xp.outer(np.resize(constants.noise_slopes, len(amplitudes)), stream.batcher.kept(guess).clip(-2, 2)))
+    count, xp, dtype, left_out = nesting.masks.shape[1], stream.xp, stream.dtype, listed(~nesting.masks)
+    amplitudes, keeps_offset = _draws(constants.n_priors >> (count > constants.many_rows), constants)
     slopes = (np.arange(len(amplitudes)) % constants.unscaled_period > 0) | keeps_offset
-    offset_precision = constants.offset_precision * keeps_offset * (source is not None)
-    fields = amplitudes, offset_precision, noise, np.outer(slopes, padded[:, -1])
-    priors = Priors._make(field.astype(stream.dtype) for field in fields)
-    at_once = stream.steps_at_once(len(amplitudes), 6 * len(padded) ** 2 + 3 * left_out.size * left_out.shape[1])
-    labels = pad(y, len(padded)).astype(stream.dtype)
-    fitted = _average_processes(kernels, priors, labels, anchor.present, left_out.astype(np.int32), at_once)
-    fitted, units, bands = yield fitted, units, bands
-    predictions, (mask, place) = np.tile(y, (len(left_out), 1)), np.nonzero(left_out >= 0)
-    predictions[mask, left_out[mask, place]] -= fitted.residuals[mask, place]
-    # Only free offsets count here: sharing the mean label says nothing for the rest of a source.
-    evidence = np.logaddexp.reduce(fitted.log_evidence[~keeps_offset], axis=0)
-    correction = Correction(anchor._replace(bands=bands), fitted.coefficients * units[:, None], fitted.offset)
-    return correction, float(fitted.shares @ slopes), predictions, evidence
+    present, anchors, problems = pad(np.ones(count, dtype), padded_size(count)), [], []
+    for rows, y, source in members:
+        anchor = TargetRows(padded_rows(rows).astype(dtype), present, source)
+        kernels, guess, bands = stream.batcher.kept(_unit_kernels(anchor))
+        noise = xp.exp(xp.outer(np.resize(constants.noise_slopes, len(amplitudes)), guess.clip(-2, 2)))
+        offset_precision = constants.offset_precision * keeps_offset * (source is not None)
+        priors = Priors(amplitudes, offset_precision, noise, np.outer(slopes, anchor.rows[:, -1]))
+        anchors.append(anchor._replace(bands=bands))
+        problems.append((kernels, priors, pad(y, len(present))))
+    stacked = jax.tree.map(lambda *leaves: xp.stack([leaf.astype(dtype) for leaf in leaves]), *problems)
+    at_once = stream.steps_at_once(len(amplitudes), _numbers_per_prior(nesting))
+    fits, all_bands = yield (
+        _average_corrections(stacked, present, left_out.astype(np.int32), at_once),
+        [anchor.bands for anchor in anchors],
+    )
+    found = []
+    for index, (anchor, bands) in enumerate(zip(anchors, all_bands, strict=True)):
+        fitted, deviations = jax.tree.map(itemgetter(index), fits)
+        # Only free offsets count here: sharing the mean label says nothing for the rest of a source.
+        evidence = np.logaddexp.reduce(fitted.log_evidence[~keeps_offset], axis=0)
+        offset, predictions = np.asarray(fitted.offset), held_out(members[index][1], left_out, fitted, deviations)
+        correction = Correction(anchor._replace(bands=bands), fitted.coefficients, offset, fitted.variances[0])
+        found.append((correction, float(fitted.shares @ slopes), predictions, evidence))
+    return found
+
+
+def held_out(y: np.ndarray, left_out: np.ndarray, fitted: Averaged, deviations: np.ndarray) -> np.ndarray:
+    """Each set's means and deviations (sets, M, 2), from those at the rows that it leaves out."""
+    predictions, (mask, place) = np.tile(np.c_[y, 0 * y], (len(left_out), 1, 1)), np.nonzero(left_out >= 0)
+    predictions[mask, left_out[mask, place]] += np.stack([-fitted.residuals, deviations], axis=-1)[mask, place]
+    return predictions

@@ -1,12 +1,13 @@
 """Fits one member of each kind, on every training set of a nesting."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from jitl.blend.constants import Constants
-from jitl.blend.corrections import fit_correction
+from jitl.blend.corrections import fit_corrections, members_at_once
 from jitl.blend.members import CorrectedMember, JointMember, Process, SourceModel, UserModel
 from jitl.blend.nesting import Nesting
 from jitl.blend.process import Learnt, learnt, regress
@@ -15,10 +16,10 @@ from jitl.core.agreement import agreeing_fits
 from jitl.core.correction import SourcePosterior
 from jitl.core.learnt_kernel import Covariance, LearntBasis
 from jitl.data.domain import Domain, sampled_rows
-from jitl.data.record import Rows, joined
+from jitl.data.record import Rows
 from jitl.estimators.checks import checked_centres
 from jitl.runtime.hardware import program_jit
-from jitl.runtime.jobs import Job
+from jitl.runtime.jobs import Job, finished, side_by_side
 from jitl.runtime.padding import pad, padded_rows
 from jitl.runtime.streaming import Stream
 
@@ -30,11 +31,6 @@ def pilot_rows(count: int, constants: Constants) -> np.ndarray:
     return sampled_rows(
         count, min(count // 3, constants.most_pilot_rows) if count > constants.most_averaged_rows else 0
     )
-
-
-class SourceFit(NamedTuple):
-    process: Process
-    uncertainty: SourcePosterior
 
 
 class Fitter(NamedTuple):
@@ -52,7 +48,13 @@ class Fitter(NamedTuple):
     def learnt(self, Z: np.ndarray, z: np.ndarray) -> Job[Learnt]:
         return learnt(self.stream, Z, z, pad(~np.isnan(self.units), Z.shape[1]), self.constants)
 
-    def source(self, view: View, Z: np.ndarray, z: np.ndarray, covariance: Covariance) -> Job[SourceFit]:
+    def source(
+        self,
+        view: View,
+        Z: np.ndarray,
+        z: np.ndarray,
+        covariance: Covariance,
+    ) -> Job[tuple[Process, SourcePosterior]]:
         centre, unit = float(z.mean()), float(z.std()) or 1
         probes = Z[:0] if len(self.pilot) else padded_rows(view.features(self.target.X))
         labels = ((z - centre) / unit)[:, None]
@@ -60,32 +62,42 @@ class Fitter(NamedTuple):
         rows, n_centres = (Z, np.c_[bands - bands.mean(axis=0), labels]), checked_centres(self.n_centers, len(z), 0)
         basis, (solved,) = yield regress(self.stream, covariance, rows, np.ones((1, len(z))), probes, n_centres)
         uncertainty = SourcePosterior(basis, solved[:, : len(probes)], solved[:, len(probes) : -1])
-        return SourceFit(Process(basis, solved[:, -1], centre, unit), uncertainty)
+        return Process(basis, solved[:, -1], centre, unit), uncertainty
 
     def corrected(
-        self, guess: SourceModel, uncertainty: SourcePosterior | None
-    ) -> Job[tuple[CorrectedMember, np.ndarray, np.ndarray]]:
-        """The member, its predictions, and each training set's log evidence."""
-        rows, warp, masks = (
-            (yield from guess(self.target.X, self.target.table)),
-            guess.view.label_warp,
-            self.nesting.masks,
-        )
-        z, pilot = warp(self.target.y), self.pilot
-        correction, slope, predictions, evidence = yield from (
-            self._learnt_correction(rows, z, pilot)
-            if len(pilot)
-            else fit_correction(rows, z, uncertainty, self.nesting, self.stream, self.constants)
-        )
-        low, high = np.where(masks, z, np.inf).min(axis=1), np.where(masks, z, -np.inf).max(axis=1)
-        member = CorrectedMember(guess, slope, correction, (float(low[0]), float(high[0])))
-        return member, warp.inverse(predictions, low[:, None], high[:, None]), evidence
+        self, guesses: Sequence[Job[tuple[SourceModel, SourcePosterior | None]]], threads: int = 1
+    ) -> Job[list[tuple[CorrectedMember, np.ndarray, np.ndarray]]]:
+        """For each guess, once its job has made it: the member, its predictions, and each training set's log evidence.
 
-    def _learnt_correction(
-        self, rows: np.ndarray, z: np.ndarray, pilot: np.ndarray
-    ) -> Job[tuple[Any, float, np.ndarray, np.ndarray]]:
-        """`fit_correction` for a large target, whose held-out errors need no help from the evidence."""
-        guess, masks = rows[:, -1], self.nesting.masks.astype(np.float32)
+        An accelerator fits many members in one program.
+        """
+        size = members_at_once(len(guesses), self.nesting, self.stream, self.constants)
+        jobs = (self._corrected_together(guesses[start : start + size]) for start in range(0, len(guesses), size))
+        return [fit for fits in (yield from side_by_side(jobs, threads)) for fit in fits]
+
+    def _corrected_together(
+        self, jobs: Sequence[Job[tuple[SourceModel, SourcePosterior | None]]]
+    ) -> Job[list[tuple[CorrectedMember, np.ndarray, np.ndarray]]]:
+        guesses, posteriors = zip(*(yield from side_by_side(jobs)), strict=True)
+        rows = yield from side_by_side(guess(self.target.X, self.target.table) for guess in guesses)
+        labels, masks, found = [guess.view.label_warp(self.target.y) for guess in guesses], self.nesting.masks, []
+        fits = yield from (
+            side_by_side(map(self._learnt_correction, rows, labels))
+            if len(self.pilot)
+            else fit_corrections(
+                [*zip(rows, labels, posteriors, strict=True)], self.nesting, self.stream, self.constants
+            )
+        )
+        for guess, z, (correction, slope, predictions, evidence) in zip(guesses, labels, fits, strict=True):
+            low, high = np.where(masks, z, np.inf).min(axis=1), np.where(masks, z, -np.inf).max(axis=1)
+            member = CorrectedMember(guess, slope, correction, (float(low[0]), float(high[0])))
+            predictions = guess.view.label_warp.unwarped(*np.moveaxis(predictions, -1, 0), low[:, None], high[:, None])
+            found.append((member, predictions, evidence))
+        return found
+
+    def _learnt_correction(self, rows: np.ndarray, z: np.ndarray) -> Job[tuple[Any, float, np.ndarray, np.ndarray]]:
+        """One of `fit_corrections` for a large target, whose held-out errors need no help from the evidence."""
+        guess, masks, pilot = rows[:, -1], self.nesting.masks.astype(np.float32), self.pilot
         (slope, centre), *_ = np.linalg.lstsq(np.c_[guess[pilot], np.ones(len(pilot))], z[pilot])
         errors = z - slope * guess - centre
         unit, covariance = (
@@ -95,8 +107,8 @@ class Fitter(NamedTuple):
         n_centres = checked_centres(self.n_centers, len(rows), 0)
         basis, solved = regress(self.stream, covariance, (rows, errors[:, None] / unit), masks, rows[:0], n_centres)
         dual, fitted = yield solved[0, :, 0], self.stream.expand(basis, rows, solved[:, :, 0])
-        predictions = fitted * unit + centre + slope * guess
-        return Process(basis, dual, float(centre), unit), float(slope), predictions, np.zeros(len(masks))
+        process, means = Process(basis, dual, float(centre), unit), fitted * unit + centre + slope * guess
+        return process, float(slope), np.dstack([means, np.full_like(means, process.noise)]), np.zeros(len(masks))
 
     def agreeing(self, view: View, Z: np.ndarray, z: np.ndarray) -> Job[tuple[JointMember, np.ndarray, np.ndarray]]:
         """The member, its predictions, and every source row's weight, with a mean of 1."""
@@ -117,15 +129,15 @@ class Fitter(NamedTuple):
         predictions, misfit = at_target + centres[:, None], z - at_source[0] - centres[0]
         weights = len(z) * softmax(-(misfit**2) / (2 * tolerances[0]))
         member = JointMember(view, Process(basis, duals[0], float(centres[0]), 1.0))
-        return member, view.label_warp.inverse(predictions, -np.inf, np.inf), weights
+        return member, view.label_warp.unwarped(predictions, np.nan, -np.inf, np.inf), weights
 
-    def outside(self, unfitted: UserModel, source: Rows | None) -> tuple[UserModel, np.ndarray]:
-        """A regressor fitted on the target's rows: alone, or stacked under the source's with their domain ids."""
-        whole, predictions = None, []
+    def outside(self, unfitted: UserModel, stacked: Rows | None = None) -> tuple[UserModel, np.ndarray]:
+        """A regressor fitted on the target's rows: alone, or `stacked` under the source's with their domain ids."""
+        given, whole, predictions = self.target if stacked is None else stacked, None, []
         for mask in self.nesting.masks:
-            rows = self.target.rows(mask) if source is None else joined(source, self.target.rows(mask))
-            member = unfitted.fitted(rows, **({} if source is None else {"sample_domain": rows.ids}))
+            rows = given.rows(np.r_[np.ones(len(given) - len(mask), bool), mask])
+            member = unfitted.fitted(rows, **({} if stacked is None else {"sample_domain": rows.ids}))
             whole = whole or member
-            predictions.append(member.predict(self.target.X, self.target.table))
+            predictions.append(finished(member(self.target.X, self.target.table)))
         assert whole is not None
         return whole, np.array(predictions)

@@ -27,8 +27,10 @@ class HandOver(NamedTuple):
     most_above: float
 
     def __call__(self, blended: np.ndarray, own: np.ndarray) -> np.ndarray:
-        below, above = _excess(own, self.low, self.high)
-        return blended + (below.clip(0, self.most_below) + above.clip(0, self.most_above)) * (own - blended)
+        """Both are means and deviations (rows, 2). The blend keeps its deviation, which holds the disagreement."""
+        below, above = _excess(own[:, 0], self.low, self.high)
+        handed = below.clip(0, self.most_below) + above.clip(0, self.most_above)
+        return np.c_[blended[:, 0] + handed * (own - blended)[:, 0], blended[:, 1]]
 
 
 def _excess(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -48,6 +50,7 @@ def hand_over(
     own = source.rows(np.isin(source.ids, list(candidates[leader].sources)))
     order = np.argsort(own.y)
     extremes = own.rows(np.r_[order[:_EXTREME_ROWS], order[-_EXTREME_ROWS:]])
-    reach = _excess(finished(corrected[leader](extremes.X, extremes.table)), y.min(), y.max()).max(axis=1).clip(0, 1)
+    predicted = finished(corrected[leader](extremes.X, extremes.table))[:, 0]
+    reach = _excess(predicted, y.min(), y.max()).max(axis=1).clip(0, 1)
     reach *= min(1, shares[list(corrected)].sum() / trusted_share)
     return HandOver(leader, float(y.min()), float(y.max()), *reach.tolist()) if reach.max() > 1e-3 else None

@@ -1,13 +1,18 @@
-"""The fitted members of a blend. Each is a job from encoded rows, and their table, to predicted labels."""
+"""The fitted members of a blend.
+
+Each is a job from encoded rows, and their table, to the label's mean and standard deviation (rows, 2). The deviation
+is NaN where a member has none, or where it takes work and `spread` does not ask for it.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from sklearn.utils.validation import has_fit_parameter
 
 from jitl.blend.forest import Forest
 from jitl.blend.views import View
-from jitl.core.correction import Correction, corrected
+from jitl.core.correction import Correction, corrected, corrected_deviation
 from jitl.core.learnt_kernel import LearntBasis
 from jitl.data.record import Rows
 from jitl.data.table import Table
@@ -16,7 +21,7 @@ from jitl.runtime.blocks import in_blocks
 from jitl.runtime.hardware import bulk_jit
 from jitl.runtime.jobs import Job, fetching, side_by_side
 
-_corrected = bulk_jit()(corrected)
+_corrected, _corrected_deviation = bulk_jit()(corrected), bulk_jit()(corrected_deviation)
 
 
 @bulk_jit()
@@ -34,6 +39,11 @@ class Process(NamedTuple):
 
     def __call__(self, Z: np.ndarray) -> Job[np.ndarray]:
         return (yield from in_blocks(_expanded, Z, (self.basis, self.dual))) * self.unit + self.centre
+
+    @property
+    def noise(self) -> float:
+        """As a standard deviation."""
+        return self.unit * float(np.exp(self.basis.covariance.kernel.variances[2] / 2))
 
 
 class SourceModel(NamedTuple):
@@ -61,14 +71,15 @@ class CorrectedMember(NamedTuple):
     correction: Correction | Process
     label_range: tuple[float, float]
 
-    def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
-        rows, correction = (yield from self.guess(X, table)), self.correction
-        z = (
-            yield from correction(rows)
-            if isinstance(correction, Process)
-            else in_blocks(_corrected, rows, (correction,))
-        )
-        return self.guess.view.label_warp.inverse(self.slope * rows[:, -1] + z, *self.label_range)
+    def __call__(self, X: np.ndarray, table: Table, spread: bool = False) -> Job[np.ndarray]:
+        rows, correction, deviation = (yield from self.guess(X, table)), self.correction, np.nan
+        if isinstance(correction, Process):
+            z, deviation = (yield from correction(rows)), correction.noise
+        else:
+            z = yield from in_blocks(_corrected, rows, (correction,))
+            if spread and correction.variances is not None:
+                deviation = yield from in_blocks(_corrected_deviation, rows, (correction,))
+        return self.guess.view.label_warp.unwarped(self.slope * rows[:, -1] + z, deviation, *self.label_range)
 
 
 class JointMember(NamedTuple):
@@ -77,8 +88,8 @@ class JointMember(NamedTuple):
     view: View
     process: Process
 
-    def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
-        return self.view.label_warp.inverse((yield from self.process(self.view.features(X))), -np.inf, np.inf)
+    def __call__(self, X: np.ndarray, table: Table, spread: bool = False) -> Job[np.ndarray]:
+        return self.view.label_warp.unwarped((yield from self.process(self.view.features(X))), np.nan, -np.inf, np.inf)
 
 
 class UserModel(NamedTuple):
@@ -87,12 +98,16 @@ class UserModel(NamedTuple):
     model: Any
     reads_table: bool = False
 
+    @property
+    def takes_domains(self) -> bool:
+        return has_fit_parameter(self.model, "sample_domain")
+
     def fitted(self, rows: Rows, **more: Any) -> "UserModel":
         X = rows.table.as_given() if self.reads_table else rows.X
         return self._replace(model=seeded_clone(self.model, 0).fit(X, rows.y, **more))
 
-    def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
-        return fetching(self.predict(X, table))
+    def __call__(self, X: np.ndarray, table: Table, spread: bool = False) -> Job[np.ndarray]:
+        return fetching(np.c_[self.predict(X, table), np.full(len(X), np.nan)])
 
     def predict(self, X: np.ndarray, table: Table) -> np.ndarray:
         predictions = np.asarray(self.model.predict(table.as_given() if self.reads_table else X), float).reshape(len(X))
@@ -109,6 +124,6 @@ class Candidate(NamedTuple):
 
     name: str
     member: Member
-    predictions: np.ndarray  # (sets, M): valid at the rows that a set leaves out
+    predictions: np.ndarray  # (sets, M, 2): valid at the rows that a set leaves out
     prior: np.ndarray | float  # (sets,), or one for all
     sources: dict[int, float]  # each source's part in it; empty for the target alone

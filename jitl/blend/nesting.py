@@ -8,10 +8,13 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from jitl.core import Likelihood
 from jitl.data.domain import Split
 
 # More splits than this are merged when they train the blend, which keeps leave-one-out affordable.
 _MOST_INNER_SPLITS = 5
+# The search starts from the members' own likelihoods, as of at most so many rows, so that no share starts at 0.
+_BOLDEST_START = 6
 
 
 class Layer(NamedTuple):
@@ -55,45 +58,51 @@ class Nesting(NamedTuple):
         return cls(np.array([np.frombuffer(key, bool) for key in known]), final, outer)
 
 
-def blend_shares(residuals: np.ndarray, prior: np.ndarray, temperature: float) -> np.ndarray:
-    """Shares that minimise n / 2 · log(the blend's squared error) / temperature + KL(shares ‖ prior).
+def blend_shares(
+    likelihood: Likelihood, predictions: np.ndarray, y: np.ndarray, prior: np.ndarray, temperature: float
+) -> np.ndarray:
+    """Shares that minimise the blend's negative log-likelihood / temperature + KL(shares ‖ prior).
 
-    `residuals` is (members, n). With few rows the prior decides, and with many this is stacking on the simplex. A row
-    that every member misses counts for less, or one outlier would choose the blend.
+    `predictions` is (members, n, parameters). With few rows the prior decides, and with many this is stacking.
     """
-    count, log_prior = residuals.shape[1], np.log(prior / prior.sum())
-    if not count or not residuals.any():
+    (loss, count), log_prior = likelihood.loss(predictions, y), np.log(prior / prior.sum())
+    if not count:
         return np.exp(log_prior)
-    residuals = residuals / np.abs(residuals).max()
-    unavoidable = (residuals**2).min(axis=0) + 1e-100
-    residuals = residuals / np.sqrt(1 + unavoidable / unavoidable.mean())
-    gram = residuals @ residuals.T
-    gram, strength = gram + 1e-12 * np.diag(gram).min() + 1e-300, count / (2 * temperature)
 
     def objective(logits: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(logits)
-        shares = np.exp(logs)
-        error = shares @ gram @ shares
-        slope = 2 * strength * gram @ shares / error + logs - log_prior
-        return strength * np.log(error) + shares @ (logs - log_prior), shares * (slope - shares @ slope)
+        value, slope = loss(shares := np.exp(logs))
+        slope = slope / temperature + logs - log_prior
+        return value / temperature + shares @ (logs - log_prior), shares * (slope - shares @ slope)
 
-    start = log_prior - min(strength, 3) * np.log(np.diag(gram))
+    alone = np.array([loss(shares)[0] for shares in np.eye(len(prior))])
+    start = log_prior - alone * min(1 / temperature, _BOLDEST_START / count)
     return softmax(minimize(objective, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-14, "gtol": 1e-9}).x)
 
 
-def layer_shares(layer: Layer, residuals: np.ndarray, prior: np.ndarray, temperature: float) -> np.ndarray:
-    """`residuals` (members, sets, M) holds each fit's residuals at the rows that it did not see.
+class Stacking(NamedTuple):
+    """Blends the members that were fitted on each training set of a nesting."""
 
-    `prior` (members, sets) may depend on a set's own rows.
-    """
-    parts = [residuals[:, mask, rows] for mask, rows in layer.held_out]
-    return blend_shares(np.hstack([np.zeros((len(prior), 0)), *parts]), prior[:, layer.train], temperature)
+    likelihood: Likelihood
+    predictions: np.ndarray  # (members, sets, M, parameters): valid at the rows that a set leaves out
+    y: np.ndarray
+    prior: np.ndarray  # (members, sets): may depend on a set's own rows
+    temperature: float
+
+    def among(self, members: np.ndarray) -> "Stacking":
+        return self._replace(predictions=self.predictions[members], prior=self.prior[members])
+
+    def shares(self, layer: Layer) -> np.ndarray:
+        sets, rows = _flattened(layer.held_out)
+        predictions, prior = self.predictions[:, sets, rows], self.prior[:, layer.train]
+        return blend_shares(self.likelihood, predictions, self.y[rows], prior, self.temperature)
+
+    def held_out(self, layers: Sequence[Layer]) -> np.ndarray:
+        """The blend's distribution at each layer's test rows, whose labels reached neither members nor shares."""
+        return np.vstack(
+            [self.likelihood.mixed(self.shares(one), self.predictions[:, one.train, one.test]) for one in layers]
+        )
 
 
-def outer_residuals(nesting: Nesting, residuals: np.ndarray, prior: np.ndarray, temperature: float) -> np.ndarray:
-    """The blend's residuals at each outer test row, whose label reached neither the members nor their shares."""
-    parts = [
-        layer_shares(layer, residuals, prior, temperature) @ residuals[:, layer.train, layer.test]
-        for layer in nesting.outer
-    ]
-    return np.concatenate([np.zeros(0), *parts])
+def _flattened(pairs: list[tuple[int, np.ndarray]]) -> np.ndarray:
+    return np.hstack([np.zeros((2, 0), int), *([np.full(len(rows), mask), rows] for mask, rows in pairs)])

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.utils.validation import has_fit_parameter
 
 from jitl.blend.constants import Constants
 from jitl.blend.fitting import Fitter
@@ -17,10 +16,11 @@ from jitl.blend.views import View, views_of
 from jitl.core.correction import SourcePosterior
 from jitl.data.arguments import blaming
 from jitl.data.domain import sampled_rows
-from jitl.data.record import Rows
-from jitl.runtime.jobs import Job, side_by_side
+from jitl.data.record import Rows, joined
+from jitl.runtime.jobs import Job
 
-_WITH_TREES = ", with trees"
+# A member that is yet to be corrected: its name, the job that makes its guess, its prior, and each source's part in it.
+_Plan = tuple[str, Job[tuple[SourceModel, SourcePosterior | None]], float, dict[int, float]]
 
 
 class Recipe(NamedTuple):
@@ -51,70 +51,81 @@ class Recipe(NamedTuple):
                 found.append(Candidate("agreeing source rows", member, predictions, constants.agreeing_share, parts))
         if not usable.any():
             return found, weights
-        pool, jobs = (yield from pooled(fitter, views, rows, sources)), list[Job[Candidate]]()
+        pool, plans = (yield from pooled(fitter, views, rows, sources)), list[_Plan]()
         for source in sources:
             name = f"source {source.id}" if self.several_sources else "source"
             prior = constants.corrected_share / len(sources) / (2 if pool else 1)
-            jobs += self._corrected(name, source, views, alone, prior)
+            plans += self._plans(name, source, views, prior)
         if pool:
-            jobs += self._corrected("pooled sources", pool, views, alone, constants.corrected_share / 2)
-        # The user's models may not be safe to call from several threads.
-        found += yield from side_by_side(jobs, 1 if self.outside else fitter.stream.policy.threads)
-        for name, estimator in self.outside.items():
-            if has_fit_parameter(estimator.model, "sample_domain"):
-                with blaming(f"members[{name!r}]"):
-                    fitted = fitter.outside(estimator, rows)
-                found.append(Candidate(name, *fitted, constants.agreeing_share, parts_of(ids)))
+            plans += self._plans("pooled sources", pool, views, constants.corrected_share / 2)
+        found += yield from self._corrected(plans, alone)
+        given_domains = {name: model for name, model in self.outside.items() if model.takes_domains}
+        stacked = joined(rows, fitter.target) if given_domains else None
+        for name, estimator in given_domains.items():
+            with blaming(f"members[{name!r}]"):
+                found.append(
+                    Candidate(name, *fitter.outside(estimator, stacked), constants.agreeing_share, parts_of(ids))
+                )
         return found, weights
 
     def _target_only(self, views: list[View]) -> Job[tuple[list[Candidate], dict[str, np.ndarray]]]:
         """A member for each view, and its log evidence."""
-        fits = yield from side_by_side(self.fitter.corrected(SourceModel(view), None) for view in views)
+        fits = yield from self.fitter.corrected([_ready(SourceModel(view), None) for view in views])
         pairs, prior = list(zip(views, fits, strict=True)), self.fitter.constants.target_only_share / len(views)
         found = [Candidate(f"target only{view.name}", fit[0], fit[1], prior, {}) for view, fit in pairs]
         return found, {view.name: fit[2] for view, fit in pairs}
 
     def _outside_alone(self, has_source: bool) -> Iterator[Candidate]:
         for name, estimator in self.outside.items():
-            if not (has_source and has_fit_parameter(estimator.model, "sample_domain")):
+            if not (has_source and estimator.takes_domains):
                 with blaming(f"members[{name!r}]"):
-                    fitted = self.fitter.outside(estimator, None)
+                    fitted = self.fitter.outside(estimator)
                 yield Candidate(f"target only, {name}", *fitted, self.fitter.constants.target_only_share / 2, {})
 
-    def _corrected(
-        self, name: str, source: Source, views: list[View], alone: dict[str, np.ndarray], prior: float
-    ) -> list[Job[Candidate]]:
-        """A job for each of a source's members. `alone` is the target-only log evidence in each view."""
-        constants, rows, (process, uncertainty) = self.fitter.constants, source.rows, source.views[0].fitted
-        modelled = list(zip(views, source.views, strict=True))[: len(views) if source.informative else 1]
+    def _plans(self, name: str, source: Source, views: list[View], prior: float) -> list[_Plan]:
+        """A source's members, which share its prior."""
+        constants, rows, own, plain = self.fitter.constants, source.rows, source.views[0], views[0]
         # The source has many more labels than the target to say which view suits them.
         strength = constants.view_evidence * min(len(rows), constants.most_view_rows) / 2
-        likings = softmax(-strength * np.log([own.error for _, own in modelled])) + constants.least_liking
-        liking, plain = {view.name: share for (view, _), share in zip(modelled, likings, strict=True)}, views[0]
-        guesses = {}
+        likings = softmax(-strength * np.log([each.error for each in source.views])) + constants.least_liking
+        guesses = []
         if source.informative:
-            guesses[""] = SourceModel(plain, process), uncertainty
-            guesses |= {_WITH_TREES: guesses[""]} if constants.trees else {}
-            guesses |= {
-                view.name: (SourceModel(view, own.fitted.process), own.fitted.uncertainty) for view, own in modelled[1:]
-            }
+            for view, each, liking in zip(views, source.views, likings, strict=True):
+                guesses.append((view.name, _ready(SourceModel(view, each.process), each.posterior), liking))
+            if constants.trees:
+                guesses.insert(1, (", with trees", self._with_trees(plain, source), likings[0]))
         for kind, estimator in self.outside.items():
-            if not has_fit_parameter(estimator.model, "sample_domain"):
+            if not estimator.takes_domains:
                 with blaming(f"members[{kind!r}]"):
-                    guesses[f", {kind}"] = SourceModel(plain, outside=estimator.fitted(rows)), uncertainty
-        prior /= sum(liking[guess.view.name] for guess, _ in guesses.values()) or 1
+                    guess = SourceModel(plain, outside=estimator.fitted(rows))
+                guesses.append((f", {kind}", _ready(guess, own.posterior), likings[0]))
+        total = sum(liking for *_, liking in guesses)
+        return [(name + kind, job, prior * liking / total, parts_of(rows.ids)) for kind, job, liking in guesses]
 
-        def candidate(kind: str, guess: SourceModel, doubt: SourcePosterior) -> Job[Candidate]:
-            if kind == _WITH_TREES and guess.outside is None:
-                guess = guess._replace(trees=_trees(plain, rows, constants, self.fitter.stream.policy.threads))
-            member, predictions, evidence = yield from self.fitter.corrected(guess, doubt)
+    def _with_trees(self, view: View, source: Source) -> Job[tuple[SourceModel, SourcePosterior | None]]:
+        own, trees = (
+            source.views[0],
+            _trees(view, source.rows, self.fitter.constants, self.fitter.stream.policy.threads),
+        )
+        return (yield from _ready(SourceModel(view, own.process, trees), own.posterior))
+
+    def _corrected(self, plans: list[_Plan], alone: dict[str, np.ndarray]) -> Job[list[Candidate]]:
+        """`alone` is the target-only log evidence in each view."""
+        # The user's models may not be safe to call from several threads.
+        threads, found = 1 if self.outside else self.fitter.stream.policy.threads, []
+        fits = yield from self.fitter.corrected([job for _, job, *_ in plans], threads)
+        for (name, _, prior, parts), (member, predictions, evidence) in zip(plans, fits, strict=True):
             # Ten held-out errors seldom expose a misleading source, but the marginal likelihood does.
-            trust = np.exp(np.nan_to_num(evidence - alone[guess.view.name], nan=0).clip(-constants.most_distrust, 0))
-            return Candidate(
-                name + kind, member, predictions, trust * prior * liking[guess.view.name], parts_of(rows.ids)
-            )
+            gain = np.nan_to_num(evidence - alone[member.guess.view.name], nan=0)
+            trust = np.exp(gain.clip(-self.fitter.constants.most_distrust, 0))
+            found.append(Candidate(name, member, predictions, trust * prior, parts))
+        return found
 
-        return [candidate(kind, *pair) for kind, pair in guesses.items()]
+
+def _ready(guess: SourceModel, posterior: SourcePosterior | None) -> Job[tuple[SourceModel, SourcePosterior | None]]:
+    """A job with nothing left to do."""
+    yield from ()
+    return guess, posterior
 
 
 def _trees(view: View, source: Rows, constants: Constants, threads: int) -> Forest:

@@ -14,10 +14,11 @@ from jitl.blend.constants import Constants
 from jitl.blend.fitting import Fitter, pilot_rows
 from jitl.blend.hand_over import HandOver, hand_over
 from jitl.blend.members import Candidate, Member, UserModel
-from jitl.blend.nesting import Nesting, layer_shares, outer_residuals
+from jitl.blend.nesting import Nesting, Stacking
 from jitl.blend.process import check_memory
 from jitl.blend.recipe import Recipe
 from jitl.blend.report import TransferReport
+from jitl.core import GaussianLikelihood
 from jitl.data.copies import copies
 from jitl.data.domain import Split
 from jitl.data.folds import restricted, target_splits
@@ -36,6 +37,7 @@ from jitl.runtime.streaming import Stream
 _LEAST_SHARE = 1e-4
 _MOST_SPLITS = 200
 _ROWS_AT_ONCE = 16384
+_LIKELIHOOD = GaussianLikelihood()
 
 
 class TransferRegressor(Regressor, WeightingEstimator):
@@ -109,7 +111,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
         check_memory(stream, largest, target.X.shape[1], n_centres)
         with computing_in(dtype):
             fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers, self._constants)
-            members = {name: UserModel(model, _reads_table(model, data)) for name, model in outside.items()}
+            members = _user_models(outside, data)
             candidates, weights = finished(Recipe(fitter, members, len(np.unique(ids)) > 1).candidates(source))
         attributes = _blend_of(candidates, nesting, source, target.y, groups, self._constants)
         attributes |= {
@@ -124,11 +126,11 @@ class TransferRegressor(Regressor, WeightingEstimator):
         table = self._checked_table(X, sample_domain)
         rows, blocks = self._encoding(table), chunks_of(np.arange(len(table)), _ROWS_AT_ONCE)
         table = self._encoding.without_new_gaps(table) if self.members else table
-        return np.concatenate([self._blended(rows[block], table.rows(block)) for block in blocks])
+        return np.concatenate([self._blended(rows[block], table.rows(block))[:, 0] for block in blocks])
 
     def _blended(self, X: np.ndarray, table: Table) -> np.ndarray:
         each = finished(side_by_side(member(X, table) for _, member in self._blend))
-        blended = np.sum([share * own for (share, _), own in zip(self._blend, each, strict=True)], axis=0)
+        blended = _LIKELIHOOD.mixed(np.array([share for share, _ in self._blend]), np.array(each))
         return blended if self._beyond is None else self._beyond(blended, each[self._beyond.member])
 
     def predict_interval(self, X: ArrayLike, confidence: float = 0.9) -> np.ndarray:
@@ -176,12 +178,15 @@ class TransferRegressor(Regressor, WeightingEstimator):
         return named
 
 
-def _reads_table(model: Any, data: Data) -> bool:
+def _user_models(models: dict[str, Any], data: Data) -> dict[str, UserModel]:
     """jitl's own estimators get the encoded rows, which spares each of their fits the same work and warnings."""
-    if isinstance(model, JitlEstimator):
-        return False
+    if not models:
+        return {}
     rows = joined(data.source, data.target)
-    return reads_table(model, rows, rows.y)
+    return {
+        name: UserModel(model, not isinstance(model, JitlEstimator) and reads_table(model, rows, rows.y))
+        for name, model in models.items()
+    }
 
 
 def _folded(data: Data, cv: Any) -> tuple[np.ndarray | None, list[Split]]:
@@ -205,24 +210,20 @@ def _blend_of(
     groups: np.ndarray | None,
     constants: Constants,
 ) -> dict[str, Any]:
-    residuals = y - np.array([candidate.predictions for candidate in candidates])
-    failed = [
-        candidate.name for candidate, rows in zip(candidates, residuals, strict=True) if not np.isfinite(rows).all()
-    ]
+    failed = [candidate.name for candidate in candidates if not np.isfinite(candidate.predictions[..., 0]).all()]
     if failed:
         raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
     prior = np.array([np.broadcast_to(c.prior, len(nesting.masks)) for c in candidates])
-    alone = np.array([not c.sources for c in candidates])
-    shares = layer_shares(nesting.final, residuals, prior, constants.temperature)
+    stacking = Stacking(_LIKELIHOOD, np.array([c.predictions for c in candidates]), y, prior, constants.temperature)
+    shares = stacking.shares(nesting.final)
     shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
     pairs = list(zip(shares.tolist(), candidates, strict=True))
     member_shares = {candidate.name: share for share, candidate in pairs}
-    held_out = np.array(
-        [outer_residuals(nesting, residuals[kept], prior[kept], constants.temperature) for kept in (slice(None), alone)]
-    )
-    report = None
+    report, held_out = None, np.zeros((2, 0))
     if nesting.outer:
         tested = np.concatenate([layer.test for layer in nesting.outer])
+        alone = stacking.among(np.array([not c.sources for c in candidates]))
+        held_out = np.array([y[tested] - blend.held_out(nesting.outer)[:, 0] for blend in (stacking, alone)])
         source_shares = {
             i: sum(share * c.sources.get(i, 0) for share, c in pairs) for i in np.unique(source.ids).tolist()
         }

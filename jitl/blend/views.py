@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitl.data.domain import Domain, sampled_rows
-from jitl.data.scaling import in_units, moments, spreads
+from jitl.data.scaling import in_units, moments, spreads, standardised, unstandardised
 
 _SKEWED, _STRAIGHT = 0.5, 0.1
 _SAMPLE = 4096
@@ -61,16 +61,24 @@ class Warp(NamedTuple):
         return np.where(self.bent, np.sign(t * self.knee) * np.log1p(np.abs(t)), values)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return (self._bent(values) - self.offset) / self.unit
+        return standardised(self._bent(values), self.offset, self.unit)
 
     def inverse(self, z: np.ndarray, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
         """For one column. Outside [low, high] it goes on along its tangent, where an exponential could explode."""
         if not self.bent.any():
-            return z * self.unit + self.offset
+            return unstandardised(z, self.offset, self.unit)
         inside = z.clip(low, high)
-        logs = inside * self.unit + self.offset
+        logs = unstandardised(inside, self.offset, self.unit)
         along = np.sign(logs) * np.expm1(np.abs(logs)) + np.exp(np.abs(logs)) * (z - inside) * self.unit
         return self.origin + np.abs(self.knee) * along
+
+    def unwarped(
+        self, mean: np.ndarray, deviation: np.ndarray | float, low: np.ndarray | float, high: np.ndarray | float
+    ) -> np.ndarray:
+        """A distribution (..., 2) in the label's own units: the mean by `inverse`, and the deviation by its slope."""
+        logs = unstandardised(mean.clip(low, high), self.offset, self.unit)
+        slope = self.unit * (np.abs(self.knee) * np.exp(np.abs(logs)) if self.bent.any() else np.ones_like(mean))
+        return np.stack([self.inverse(mean, low, high), slope * deviation], axis=-1)
 
 
 def _bend(values: np.ndarray) -> tuple[float, float, bool]:

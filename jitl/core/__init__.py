@@ -4,9 +4,11 @@ from jitl.core.agreement import agreeing_fit
 from jitl.core.alternation import OneStepFit, one_step, one_step_weights
 from jitl.core.averaging import Averaged, Priors, average_processes
 from jitl.core.evidence import Evidence, ridge_evidence
+from jitl.core.kernel_algebra import EXPONENTIAL, GAUSSIAN, LINEAR, Kernel
 from jitl.core.kernels import gaussian_kernel, linear_kernel, matern_kernel, squared_distances
 from jitl.core.lanczos import ridge_predictions
 from jitl.core.learnt_kernel import LearntKernel, learn_kernel
+from jitl.core.likelihoods import GaussianLikelihood, Likelihood
 from jitl.core.linear_models import linear_model
 from jitl.core.matching import low_rank_kmm
 from jitl.core.nystrom import nystrom_dual, nystrom_features, nystrom_whitening
@@ -29,12 +31,18 @@ from jitl.core.weighting import (
 )
 
 __all__ = [
+    "EXPONENTIAL",
+    "GAUSSIAN",
+    "LINEAR",
     "SOLVERS",
     "Averaged",
     "BoxQuadratic",
     "Evidence",
+    "GaussianLikelihood",
     "Hyperparameters",
+    "Kernel",
     "LearntKernel",
+    "Likelihood",
     "MixtureLikelihood",
     "NonNegativeRidge",
     "OneStepFit",

@@ -32,6 +32,7 @@ class Averaged(NamedTuple):
     shares: Array  # (S,)
     residuals: Array  # (sets, E)
     log_evidence: Array  # (S, sets): of the other rows' labels, up to a constant that depends on their count
+    variances: Array  # (sets, C + 1): the averaged amplitudes and noise, in the labels' units
 
 
 @precise_jit("at_once")
@@ -60,22 +61,23 @@ def average_processes(
         volume = jnp.log(precision / jnp.maximum(prior.offset_precision, 1 / _FREE_OFFSET))
         volume -= 2 * jnp.log(jnp.diag(factor)).sum()
 
-        def deviance(count: Array, explained: Array | float) -> Array:
-            floor = 64 * epsilon(y) * misfit + epsilon(y) ** 2
-            return (count - 1) * jnp.log(jnp.maximum(misfit - explained, floor)) + volume
+        def scored(count: Array, explained: Array | float) -> tuple[Array, Array]:
+            """The deviance, and the signal variance that is fitted."""
+            left = jnp.maximum(misfit - explained, 64 * epsilon(y) * misfit + epsilon(y) ** 2)
+            return (count - 1) * jnp.log(left) + volume, left / jnp.maximum(count - 1, 1)
 
-        def without(rows: Array) -> tuple[Array, Array]:
+        def without(rows: Array) -> tuple[Array, Array, Array]:
             real = rows >= 0
             block = inverse[rows[:, None], rows] - pull[rows, None] * pull[None, rows] / precision
             root = cholesky(jnp.where(real[:, None] & real[None], block, 0), ~real)
             residuals = cho_solve((root, True), real * dual[rows])
-            kept = deviance(present.sum() - real.sum(), (residuals * dual[rows]).sum())
-            return residuals, kept + 2 * jnp.log(jnp.diag(root)).sum()
+            kept, scale = scored(present.sum() - real.sum(), (residuals * dual[rows]).sum())
+            return residuals, kept + 2 * jnp.log(jnp.diag(root)).sum(), scale
 
-        return dual, offset, deviance(present.sum(), 0.0), *jax.vmap(without)(left_out)
+        return dual, offset, scored(present.sum(), 0.0)[0], *jax.vmap(without)(left_out)
 
-    duals, offsets, deviances, residuals, deviances_without = in_groups(fit, priors, at_once)
-    duals, offsets, residuals = map(jnp.nan_to_num, (duals, offsets, residuals))
+    duals, offsets, deviances, residuals, deviances_without, scales = in_groups(fit, priors, at_once)
+    duals, offsets, residuals, scales = map(jnp.nan_to_num, (duals, offsets, residuals, scales))
     logs, logs_without = (
         jnp.where(jnp.isfinite(values), -values / 2, -jnp.inf) for values in (deviances, deviances_without)
     )
@@ -86,4 +88,5 @@ def average_processes(
         shares,
         (shares_without[:, :, None] * residuals).sum(axis=0),
         logs_without,
+        (shares_without * scales).T @ jnp.c_[priors.amplitudes, priors.noise @ present / present.sum()],
     )

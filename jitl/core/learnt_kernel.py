@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jitl.core.kernels import squared_distances
+from jitl.core.kernel_algebra import GAUSSIAN, LINEAR, Radial
 from jitl.core.linalg import inverse_factor
 from jitl.core.precision import precise_jit
 
 _LEAST_NOISE = 1e-3
 # Rounds off the exponential kernel's cusp, where its gradient would be infinite.
 _CUSP = 1e-5
+_ROUNDED_EXPONENTIAL = Radial(lambda distances: jnp.exp(-jnp.sqrt(distances + _CUSP)))
 
 
 class LearntKernel(NamedTuple):
@@ -35,9 +36,9 @@ class LearntKernel(NamedTuple):
         return jnp.exp(self.variances[2]) + _LEAST_NOISE
 
     def __call__(self, X: Array, Y: Array) -> Array:
-        distances, variances = squared_distances(X, Y, jnp.exp(-self.relevance)), jnp.exp(self.variances)
-        stationary = variances[0] * jnp.exp(-distances / 2) + variances[1] * jnp.exp(-jnp.sqrt(distances + _CUSP))
-        return stationary + (X * jnp.exp(2 * self.slope)[None]) @ Y.T + 1
+        variances = jnp.exp(self.variances)
+        stationary = (GAUSSIAN * variances[0] + _ROUNDED_EXPONENTIAL * variances[1]).stretched(jnp.exp(-self.relevance))
+        return (stationary + LINEAR.stretched(jnp.exp(-self.slope)) + 1)(X, Y)
 
 
 def _penalised_deviance(

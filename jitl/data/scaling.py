@@ -69,6 +69,17 @@ def in_units(spread: np.ndarray, units: np.ndarray) -> np.ndarray:
     return np.where(spread > 0, np.where(np.isnan(units), spread, units), np.inf)
 
 
+def standardised(values: np.ndarray, offset: np.ndarray | float, unit: np.ndarray | float) -> np.ndarray:
+    """A new array, and no second one on the way."""
+    scaled = values - offset
+    scaled /= unit
+    return scaled
+
+
+def unstandardised(scaled: np.ndarray, offset: np.ndarray | float, unit: np.ndarray | float) -> np.ndarray:
+    return scaled * unit + offset
+
+
 class Scaling(NamedTuple):
     feature_offset: np.ndarray
     feature_unit: np.ndarray
@@ -100,15 +111,14 @@ class Scaling(NamedTuple):
         return cls(offset, in_units(spread, units), 0.0, 1.0, FARTHEST)
 
     def features(self, X: np.ndarray) -> np.ndarray:
-        scaled = X - self.feature_offset
-        scaled /= self.feature_unit
+        scaled = standardised(X, self.feature_offset, self.feature_unit)
         return scaled.clip(-self.feature_limit, self.feature_limit, out=scaled)
 
     def labels(self, y: np.ndarray) -> np.ndarray:
-        return (y - self.label_offset) / self.label_unit
+        return standardised(y, self.label_offset, self.label_unit)
 
     def domain(self, rows: Domain) -> Domain:
         return Domain(self.features(rows.X), self.labels(rows.y), rows.weights.copy())
 
     def original_labels(self, y: np.ndarray) -> np.ndarray:
-        return y * self.label_unit + self.label_offset
+        return unstandardised(y, self.label_offset, self.label_unit)

@@ -84,6 +84,8 @@ def _record(name: str, attributes: dict[str, Any]) -> Part:
     fields = {field_of.get(attribute, attribute): value for attribute, value in attributes.items()}
     if name == "Outside":
         fields["reads_table"] = False
+    if name == "Correction":
+        fields["variances"] = None
     if name == "Guess" and fields.get("estimator") is not None:
         fields["estimator"] = _record("Outside", {"model": fields["estimator"]})
     return Part(kind, fields)

@@ -213,7 +213,12 @@ _BLENDS = {
         rules.anchor,
     ),
     "correction": Kind(
-        {"target": part("target rows", "inputs", "rows"), "coefficients": array("8 rows"), "offset": array("")}
+        {
+            "target": part("target rows", "inputs", "rows"),
+            "coefficients": array("8 rows"),
+            "offset": array(""),
+            "variances": or_none(array("9", NOT_NEGATIVE)),
+        }
     ),
     "corrected member": Kind(
         {
