@@ -56,10 +56,10 @@ def fit_corrections(
     present, anchors, problems = pad(np.ones(count, dtype), padded_size(count)), [], []
     for rows, y, source in members:
         anchor = TargetRows(padded_rows(rows).astype(dtype), present, source)
-        kernels, guess, bands = stream.batcher.kept(_unit_kernels(anchor))
-        noise = xp.exp(xp.outer(np.resize(constants.noise_slopes, len(amplitudes)), guess.clip(-2, 2)))
+        kernels, bands = stream.batcher.kept(_unit_kernels(anchor))
+        noise = np.ones((len(amplitudes), len(present)))
         offset_precision = constants.offset_precision * keeps_offset * (source is not None)
-        priors = Priors(amplitudes, offset_precision, noise, np.outer(slopes, anchor.rows[:, -1]))
+        priors = Priors._make((amplitudes, offset_precision, noise, np.outer(slopes, anchor.rows[:, -1])))
         anchors.append(anchor._replace(bands=bands))
         problems.append((kernels, priors, pad(y, len(present))))
     stacked = jax.tree.map(lambda *leaves: xp.stack([leaf.astype(dtype) for leaf in leaves]), *problems)

@@ -72,7 +72,8 @@ class CorrectedMember(NamedTuple):
     label_range: tuple[float, float]
 
     def __call__(self, X: np.ndarray, table: Table, spread: bool = False) -> Job[np.ndarray]:
-        rows, correction, deviation = (yield from self.guess(X, table)), self.correction, np.nan
+        rows, correction = (yield from self.guess(X, table)), self.correction
+        deviation: np.ndarray | float = np.nan
         if isinstance(correction, Process):
             z, deviation = (yield from correction(rows)), correction.noise
         else:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesRegressor
 
 from jitl.blend.constants import Constants
@@ -85,22 +84,18 @@ class Recipe(NamedTuple):
     def _plans(self, name: str, source: Source, views: list[View], prior: float) -> list[_Plan]:
         """A source's members, which share its prior."""
         constants, rows, own, plain = self.fitter.constants, source.rows, source.views[0], views[0]
-        # The source has many more labels than the target to say which view suits them.
-        strength = constants.view_evidence * min(len(rows), constants.most_view_rows) / 2
-        likings = softmax(-strength * np.log([each.error for each in source.views])) + constants.least_liking
         guesses = []
         if source.informative:
-            for view, each, liking in zip(views, source.views, likings, strict=True):
-                guesses.append((view.name, _ready(SourceModel(view, each.process), each.posterior), liking))
+            for view, each in zip(views, source.views, strict=True):
+                guesses.append((view.name, _ready(SourceModel(view, each.process), each.posterior)))
             if constants.trees:
-                guesses.insert(1, (", with trees", self._with_trees(plain, source), likings[0]))
+                guesses.insert(1, (", with trees", self._with_trees(plain, source)))
         for kind, estimator in self.outside.items():
             if not estimator.takes_domains:
                 with blaming(f"members[{kind!r}]"):
                     guess = SourceModel(plain, outside=estimator.fitted(rows))
-                guesses.append((f", {kind}", _ready(guess, own.posterior), likings[0]))
-        total = sum(liking for *_, liking in guesses)
-        return [(name + kind, job, prior * liking / total, parts_of(rows.ids)) for kind, job, liking in guesses]
+                guesses.append((f", {kind}", _ready(guess, own.posterior)))
+        return [(name + kind, job, prior / len(guesses), parts_of(rows.ids)) for kind, job in guesses]
 
     def _with_trees(self, view: View, source: Source) -> Job[tuple[SourceModel, SourcePosterior | None]]:
         own, trees = (

@@ -27,7 +27,6 @@ class Modelled(NamedTuple):
 
     process: Process
     posterior: SourcePosterior
-    error: float  # on the source's own rows
 
 
 class Source(NamedTuple):
@@ -49,13 +48,6 @@ def parts_of(ids: np.ndarray, weights: np.ndarray | None = None) -> dict[int, fl
     return dict(zip(distinct.tolist(), (totals / totals.sum()).tolist(), strict=True))
 
 
-def held_out_error(view: View, y: np.ndarray, found: Learnt) -> float:
-    """The mean squared leave-one-out error of a view's kernel, in units of the labels' range."""
-    y, z = y[found.rows], view.label_warp(y[found.rows])
-    predictions = view.label_warp.inverse(z - found.residuals, z.min(), z.max())
-    return float(np.mean(((y - predictions) / (np.ptp(y) or 1)) ** 2)) + 1e-30
-
-
 def linear_evidence(X: np.ndarray, y: np.ndarray) -> float:
     """The log Bayes factor, by Schwarz's approximation, of a trend in one feature's ranks against none."""
     rows = sampled_rows(len(y), _TREND_ROWS)
@@ -73,7 +65,7 @@ def _modelled(fitter: Fitter, view: View, rows: Rows, found: Learnt | None = Non
     Z, z = view.features(rows.X), view.label_warp(rows.y)
     found = found or (yield from fitter.learnt(Z, z))
     process, posterior = yield from fitter.source(view, Z, z, found.covariance)
-    return Modelled(process, posterior, held_out_error(view, rows.y, found))
+    return Modelled(process, posterior)
 
 
 def _judged(fitter: Fitter, views: list[View], rows: Rows) -> Job[Source]:

@@ -118,8 +118,8 @@ class UnitKernels(NamedTuple):
     is_noise: Array  # (C,): 1 for a kernel that counts as noise in a label's deviation, as its diagonal is not kept
 
 
-def unit_kernels(anchor: TargetRows) -> tuple[UnitKernels, Array, Array | None]:
-    """Also the standardised guess, and the bands, at the target rows."""
+def unit_kernels(anchor: TargetRows) -> tuple[UnitKernels, Array | None]:
+    """Also the bands at the target rows."""
     bands = None if anchor.source is None else anchor.source.basis(anchor.rows[:, :-1]) @ anchor.source.bands
     kernels, shares = jnp.stack(anchor._replace(bands=bands).matrices(anchor.rows)[0]), anchor.present
     kernels, shares = (kernels + kernels.swapaxes(1, 2)) / 2, shares / shares.sum()
@@ -127,8 +127,7 @@ def unit_kernels(anchor: TargetRows) -> tuple[UnitKernels, Array, Array | None]:
     variances = sizes - (kernels * shares * shares[:, None]).sum(axis=(1, 2))
     units = 1 / jnp.where(variances > 1e-5 * sizes + 1e-9, variances, jnp.inf)
     is_noise = jnp.zeros_like(units).at[_UNEXPLAINED].set(anchor.source is not None)
-    guess = anchor.scaled(anchor.rows[:, -1:], anchor.rows[:, -1:])[:, 0]
-    return UnitKernels(kernels * units[:, None, None], units, is_noise), guess, bands
+    return UnitKernels(kernels * units[:, None, None], units, is_noise), bands
 
 
 def average_corrections(
