@@ -117,7 +117,7 @@ def test_another_likelihood_stacks_through_the_same_nesting():
     y = (np.arange(2000) % 10 < 3).astype(int)
     nesting = Nesting.of(list(KFold(5).split(y)), np.ones(2000, bool))
     predictions = np.broadcast_to(np.array([[0.9, 0.1], [0.1, 0.9]])[:, None, None], (2, *nesting.masks.shape, 2))
-    stacking = Stacking(Categorical(), predictions, y, np.ones(predictions.shape[:2]), 1)
+    stacking = Stacking(Categorical(), predictions, y, np.ones(predictions.shape[:2]), np.ones(len(nesting.masks)))
     assert_allclose(stacking.held_out(nesting.outer), np.tile([0.7, 0.3], (2000, 1)), atol=2e-3)
 
 

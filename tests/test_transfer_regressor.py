@@ -67,7 +67,11 @@ def test_one_bad_source_does_not_spoil_the_good_ones():
 def test_rows_of_another_regime_get_low_weights():
     data, other = make_data(120, 40), np.arange(120) % 2 == 0
     model = fit(TransferRegressor(), data._replace(y_source=data.y_source + 3 * other))
-    assert model.weights_[other].mean() < 0.05 * model.weights_[~other].mean()
+    shares, borrowed = model.member_shares_, 1 - model.report().target_share
+    # The other members weigh all rows alike.
+    assert shares["agreeing source rows"] > 0.6
+    assert_allclose(model.weights_[other].mean(), 1 - shares["agreeing source rows"] / borrowed, atol=0.01)
+    assert_allclose(model.weights_.mean(), 1)
 
 
 @pytest.mark.parametrize("n_target", [15, 60])
@@ -77,12 +81,12 @@ def test_a_held_out_label_reaches_no_prediction_that_is_scored_on_it(monkeypatch
     data = make_data(n_target=n_target)
     row = np.setdiff1d(np.arange(n_target), fitting.pilot_rows(n_target, TransferRegressor._constants))[0]
     cv = [(np.delete(np.arange(n_target), rows), rows) for rows in ([row], [7, 8, 9], [10, 11, 12], [13, 14])]
-    errors = []
+    seen, report = [], TransferReport.of
+    monkeypatch.setattr(TransferReport, "of", lambda *given: seen.append(given[0][:, 0]) or report(*given))
     for label in (10.0, 11.0):
         changed = data._replace(y_target=np.where(np.arange(n_target) == row, label, data.y_target))
-        model = fit(TransferRegressor(cv=cv, members=[RandomForestRegressor(3)]), changed)
-        errors.append(model._held_out_errors[-1])
-    assert_allclose(errors[1] - errors[0], 1, atol=1e-7)
+        fit(TransferRegressor(cv=cv, members=[RandomForestRegressor(3)]), changed)
+    assert_allclose(seen[1] - seen[0], 1, atol=1e-7)
 
 
 def test_intervals_cover_and_the_estimate_is_not_flattered():

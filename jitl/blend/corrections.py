@@ -10,6 +10,7 @@ from scipy.special import gammaincinv
 from scipy.stats import qmc
 
 from jitl.blend.constants import Constants
+from jitl.blend.linear import linear_ratios
 from jitl.blend.nesting import Nesting
 from jitl.core import Averaged, Priors
 from jitl.core.correction import N_KERNELS, Correction, SourcePosterior, TargetRows, average_corrections, unit_kernels
@@ -30,6 +31,12 @@ def _draws(count: int, constants: Constants) -> tuple[np.ndarray, np.ndarray]:
     return amplitudes, uniform[:, 1] < constants.offset_share
 
 
+def _with_linear(amplitudes: np.ndarray, n_rows: int, dtype: np.dtype, constants: Constants) -> np.ndarray:
+    """A quarter of the priors give way to the linear kernel alone, which is the first."""
+    ratios = linear_ratios(1, constants.linear_signal_to_noise[1], len(amplitudes) // 4, n_rows, dtype)
+    return np.r_[amplitudes[: -len(ratios)], np.outer(ratios, np.eye(N_KERNELS)[0])]
+
+
 def _numbers_per_prior(nesting: Nesting) -> int:
     left_out = listed(~nesting.masks)
     return 6 * padded_size(nesting.masks.shape[1]) ** 2 + 3 * left_out.size * left_out.shape[1]
@@ -45,6 +52,7 @@ def fit_corrections(
     nesting: Nesting,
     stream: Stream,
     constants: Constants,
+    collinear: bool,
 ) -> Job[list[tuple[Correction, float, np.ndarray, np.ndarray]]]:
     """For each member's rows, labels and source: the fit to all rows, and the multiple of the guess that it adds to.
 
@@ -59,7 +67,8 @@ def fit_corrections(
         kernels, bands = stream.batcher.kept(_unit_kernels(anchor))
         noise = np.ones((len(amplitudes), len(present)))
         offset_precision = constants.offset_precision * keeps_offset * (source is not None)
-        priors = Priors._make((amplitudes, offset_precision, noise, np.outer(slopes, anchor.rows[:, -1])))
+        own = _with_linear(amplitudes, count, dtype, constants) if collinear and source is None else amplitudes
+        priors = Priors._make((own, offset_precision, noise, np.outer(slopes, anchor.rows[:, -1])))
         anchors.append(anchor._replace(bands=bands))
         problems.append((kernels, priors, pad(y, len(present))))
     stacked = jax.tree.map(lambda *leaves: xp.stack([leaf.astype(dtype) for leaf in leaves]), *problems)

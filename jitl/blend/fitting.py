@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from jitl.blend.constants import Constants
 from jitl.blend.corrections import fit_corrections, members_at_once
+from jitl.blend.events import Events
 from jitl.blend.members import CorrectedMember, JointMember, Process, SourceModel, UserModel
 from jitl.blend.nesting import Nesting
 from jitl.blend.process import Learnt, learnt, regress
@@ -40,6 +41,7 @@ class Fitter(NamedTuple):
     stream: Stream
     n_centers: int | str | None
     constants: Constants
+    collinear: bool
 
     @property
     def pilot(self) -> np.ndarray:
@@ -85,7 +87,7 @@ class Fitter(NamedTuple):
             side_by_side(map(self._learnt_correction, rows, labels))
             if len(self.pilot)
             else fit_corrections(
-                [*zip(rows, labels, posteriors, strict=True)], self.nesting, self.stream, self.constants
+                [*zip(rows, labels, posteriors, strict=True)], self.nesting, self.stream, self.constants, self.collinear
             )
         )
         for guess, z, (correction, slope, predictions, evidence) in zip(guesses, labels, fits, strict=True):
@@ -109,6 +111,17 @@ class Fitter(NamedTuple):
         dual, fitted = yield solved[0, :, 0], self.stream.expand(basis, rows, solved[:, :, 0])
         process, means = Process(basis, dual, float(centre), unit), fitted * unit + centre + slope * guess
         return process, float(slope), np.dstack([means, np.full_like(means, process.noise)]), np.zeros(len(masks))
+
+    def by_events(self, guess: SourceModel, events: Events) -> Job[tuple[CorrectedMember, np.ndarray]]:
+        """The guess, with its distance from the baseline rescaled by the target's events, and its predictions."""
+        warp, z = guess.view.label_warp, (yield from guess(self.target.X, self.target.table))[:, -1]
+        baseline = warp(np.array([events.baseline])).item()
+        rates = events.rates(self.target.y, warp.inverse(z, -np.inf, np.inf), self.nesting.masks, self.constants)
+        own = warp(self.target.y)
+        member = CorrectedMember(
+            guess, float(rates[0]), baseline * float(1 - rates[0]), (float(own.min()), float(own.max()))
+        )
+        return member, warp.unwarped(baseline + np.outer(rates, z - baseline), np.nan, -np.inf, np.inf)
 
     def agreeing(self, view: View, Z: np.ndarray, z: np.ndarray) -> Job[tuple[JointMember, np.ndarray, np.ndarray]]:
         """The member, its predictions, and every source row's weight, with a mean of 1."""

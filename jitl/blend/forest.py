@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from sklearn.ensemble import ExtraTreesRegressor
 
 from jitl.runtime.blocks import in_blocks
 from jitl.runtime.jobs import Job
@@ -27,6 +28,13 @@ class Forest(NamedTuple):
     children: np.ndarray  # (nodes, 2)
     roots: np.ndarray
     value: np.ndarray
+
+    @classmethod
+    def grown(cls, X: np.ndarray, y: np.ndarray, count: int, leaf_rows: int, threads: int = 1) -> "Forest":
+        """Extra trees, for standardised labels."""
+        trees = ExtraTreesRegressor(count, min_samples_leaf=leaf_rows, random_state=0, n_jobs=threads)
+        # Labels on a binary grid add up exactly, so that tied splits fall the same way in any units.
+        return cls.of(trees.fit(X, (y * 2**16).round() / 2**16))
 
     @classmethod
     def of(cls, ensemble: Any) -> "Forest":

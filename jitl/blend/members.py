@@ -68,7 +68,7 @@ class CorrectedMember(NamedTuple):
 
     guess: SourceModel
     slope: float
-    correction: Correction | Process
+    correction: Correction | Process | float
     label_range: tuple[float, float]
 
     def __call__(self, X: np.ndarray, table: Table, spread: bool = False) -> Job[np.ndarray]:
@@ -76,10 +76,12 @@ class CorrectedMember(NamedTuple):
         deviation: np.ndarray | float = np.nan
         if isinstance(correction, Process):
             z, deviation = (yield from correction(rows)), correction.noise
-        else:
+        elif isinstance(correction, Correction):
             z = yield from in_blocks(_corrected, rows, (correction,))
             if spread and correction.variances is not None:
                 deviation = yield from in_blocks(_corrected_deviation, rows, (correction,))
+        else:
+            z = np.full(len(rows), correction)
         return self.guess.view.label_warp.unwarped(self.slope * rows[:, -1] + z, deviation, *self.label_range)
 
 

@@ -87,7 +87,7 @@ class Stacking(NamedTuple):
     predictions: np.ndarray  # (members, sets, M, parameters): valid at the rows that a set leaves out
     y: np.ndarray
     prior: np.ndarray  # (members, sets): may depend on a set's own rows
-    temperature: float
+    temperature: np.ndarray  # (sets,)
 
     def among(self, members: np.ndarray) -> "Stacking":
         return self._replace(predictions=self.predictions[members], prior=self.prior[members])
@@ -95,7 +95,7 @@ class Stacking(NamedTuple):
     def shares(self, layer: Layer) -> np.ndarray:
         sets, rows = _flattened(layer.held_out)
         predictions, prior = self.predictions[:, sets, rows], self.prior[:, layer.train]
-        return blend_shares(self.likelihood, predictions, self.y[rows], prior, self.temperature)
+        return blend_shares(self.likelihood, predictions, self.y[rows], prior, self.temperature[layer.train])
 
     def held_out(self, layers: Sequence[Layer]) -> np.ndarray:
         """The blend's distribution at each layer's test rows, whose labels reached neither members nor shares."""

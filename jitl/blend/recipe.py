@@ -4,31 +4,33 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor
 
-from jitl.blend.constants import Constants
+from jitl.blend.events import Events
 from jitl.blend.fitting import Fitter
 from jitl.blend.forest import Forest
-from jitl.blend.members import Candidate, SourceModel, UserModel
+from jitl.blend.members import Candidate, Process, SourceModel, UserModel
+from jitl.blend.noise import SourceNoise
 from jitl.blend.sources import Source, examined, large_sources, parts_of, pooled
 from jitl.blend.views import View, views_of
 from jitl.core.correction import SourcePosterior
-from jitl.data.arguments import blaming
+from jitl.data.arguments import blaming, warn
 from jitl.data.domain import sampled_rows
 from jitl.data.record import Rows, joined
-from jitl.runtime.jobs import Job
+from jitl.runtime.jobs import Job, side_by_side
 
 # A member that is yet to be corrected: its name, the job that makes its guess, its prior, and each source's part in it.
 _Plan = tuple[str, Job[tuple[SourceModel, SourcePosterior | None]], float, dict[int, float]]
+_LEAST_PRIOR = 1e-9
 
 
 class Recipe(NamedTuple):
     fitter: Fitter
     outside: dict[str, UserModel]  # unfitted
     several_sources: bool
+    events: Events | None
 
-    def candidates(self, rows: Rows) -> Job[tuple[list[Candidate], np.ndarray]]:
-        """The members for these source rows, and a weight for each row."""
+    def candidates(self, rows: Rows) -> Job[tuple[list[Candidate], np.ndarray, SourceNoise | None]]:
+        """The members for these source rows, each row's agreement with the target, and the largest source's noise."""
         fitter, constants, ids, weights = self.fitter, self.fitter.constants, rows.ids, np.ones(len(rows))
         views = views_of(rows.domain, fitter.target.domain, fitter.units)[: 1 + constants.log_view]
         plain, agrees = views[0], len(ids) > 0 and constants.agreeing_share > 0
@@ -37,35 +39,49 @@ class Recipe(NamedTuple):
         sources, ((found, alone), *agreement) = yield from examined(
             fitter, views, large_sources(rows, constants), *beside
         )
+        unrelated = [source.id for source in sources if not source.is_related(constants)]
         # The user's models may see a pattern that ours miss.
-        usable = ~np.isin(ids, [] if self.outside else [source.id for source in sources if not source.related])
+        usable = ~np.isin(ids, [] if self.outside else unrelated)
         if usable.any() and not usable.all():
             # Start again, so that the others do not even shape the units.
-            found, weights[usable] = yield from self.candidates(rows.rows(usable))
-            return found, weights * usable / usable.mean()
-        found = [*self._outside_alone(len(ids) > 0), *found]
+            found, weights[usable], noise = yield from self.candidates(rows.rows(usable))
+            return found, weights * usable / usable.mean(), noise
+        found = [*self._outside_alone(len(ids) > 0, bool(sources)), *found]
         for member, predictions, weights in agreement:
-            if np.ptp(rows.y) > 0 and (not sources or any(source.related for source in sources)):
+            if np.ptp(rows.y) > 0 and (not sources or len(unrelated) < len(sources)):
                 parts = parts_of(ids, weights)
                 found.append(Candidate("agreeing source rows", member, predictions, constants.agreeing_share, parts))
         if not usable.any():
-            return found, weights
+            return found, weights, None
         pool, plans = (yield from pooled(fitter, views, rows, sources)), list[_Plan]()
         for source in sources:
-            name = f"source {source.id}" if self.several_sources else "source"
             prior = constants.corrected_share / len(sources) / (2 if pool else 1)
-            plans += self._plans(name, source, views, prior)
+            plans += self._plans(self._name(source), source, views, prior)
         if pool:
             plans += self._plans("pooled sources", pool, views, constants.corrected_share / 2)
-        found += yield from self._corrected(plans, alone)
-        given_domains = {name: model for name, model in self.outside.items() if model.takes_domains}
-        stacked = joined(rows, fitter.target) if given_domains else None
-        for name, estimator in given_domains.items():
-            with blaming(f"members[{name!r}]"):
-                found.append(
-                    Candidate(name, *fitter.outside(estimator, stacked), constants.agreeing_share, parts_of(ids))
-                )
-        return found, weights
+        informative = [source for source in sources if source.informative]
+        models = [
+            (source, kind, own.process)
+            for source in informative
+            for kind, own in (("", source.views[0]), (", linear", source.linear))
+            if own
+        ]
+        rescaled = [self._by_events(*model, plain, self.events, len(models)) for model in models if self.events]
+        corrected, *others = yield from side_by_side([self._corrected(plans, alone), *rescaled])
+        largest = max(informative, key=lambda source: len(source.rows), default=None)
+        noise = largest and SourceNoise.of(plain, largest, constants)
+        return [*found, *corrected, *others, *self._outside_on_all(rows)], weights, noise
+
+    def _name(self, source: Source) -> str:
+        return f"source {source.id}" if self.several_sources else "source"
+
+    def _by_events(
+        self, source: Source, kind: str, process: Process, view: View, events: Events, count: int
+    ) -> Job[Candidate]:
+        """One of `count` such members."""
+        fitted = yield from self.fitter.by_events(SourceModel(view, process), events)
+        prior = self.fitter.constants.scarce_share * source.relevance / count * events.scarcity + _LEAST_PRIOR
+        return Candidate(f"{self._name(source)}{kind}, by its events", *fitted, prior, {source.id: 1.0})
 
     def _target_only(self, views: list[View]) -> Job[tuple[list[Candidate], dict[str, np.ndarray]]]:
         """A member for each view, and its log evidence."""
@@ -74,34 +90,58 @@ class Recipe(NamedTuple):
         found = [Candidate(f"target only{view.name}", fit[0], fit[1], prior, {}) for view, fit in pairs]
         return found, {view.name: fit[2] for view, fit in pairs}
 
-    def _outside_alone(self, has_source: bool) -> Iterator[Candidate]:
+    def _outside_alone(self, has_source: bool, has_large_source: bool) -> Iterator[Candidate]:
         for name, estimator in self.outside.items():
-            if not (has_source and estimator.takes_domains):
-                with blaming(f"members[{name!r}]"):
+            if has_source and estimator.takes_domains:
+                continue
+            with blaming(f"members[{name!r}]"):
+                try:
                     fitted = self.fitter.outside(estimator)
-                yield Candidate(f"target only, {name}", *fitted, self.fitter.constants.target_only_share / 2, {})
+                except ValueError as error:
+                    if not has_large_source:
+                        raise
+                    warn(
+                        f"members[{name!r}] cannot fit the target's rows, so it serves only as a source model: {error}"
+                    )
+                    continue
+            yield Candidate(f"target only, {name}", *fitted, self.fitter.constants.target_only_share / 2, {})
+
+    def _outside_on_all(self, source: Rows) -> Iterator[Candidate]:
+        given_domains = {name: model for name, model in self.outside.items() if model.takes_domains}
+        stacked = joined(source, self.fitter.target) if given_domains else None
+        for name, estimator in given_domains.items():
+            with blaming(f"members[{name!r}]"):
+                fitted = self.fitter.outside(estimator, stacked)
+            yield Candidate(name, *fitted, self.fitter.constants.agreeing_share, parts_of(source.ids))
 
     def _plans(self, name: str, source: Source, views: list[View], prior: float) -> list[_Plan]:
         """A source's members, which share its prior."""
-        constants, rows, own, plain = self.fitter.constants, source.rows, source.views[0], views[0]
-        guesses = []
-        if source.informative:
-            for view, each in zip(views, source.views, strict=True):
-                guesses.append((view.name, _ready(SourceModel(view, each.process), each.posterior)))
-            if constants.trees:
-                guesses.insert(1, (", with trees", self._with_trees(plain, source)))
+        constants, rows, plain = self.fitter.constants, source.rows, views[0]
+        guesses = [
+            (view.name, _ready(SourceModel(view, own.process), own.posterior), 1.0)
+            for view, own in zip(views, source.views, strict=False)
+            if source.informative
+        ]
+        if source.linear:
+            linear = _ready(SourceModel(plain, source.linear.process), source.linear.posterior)
+            guesses.append((", linear", linear, constants.linear_odds if self.fitter.collinear else 1))
+        elif source.informative and constants.trees:
+            guesses.insert(1, (", with trees", self._with_trees(plain, source), 1))
+        # The user's models may see a pattern that ours miss, so their priors do not fade.
+        total = sum(weight for *_, weight in guesses) + sum(not model.takes_domains for model in self.outside.values())
+        guesses = [(kind, job, weight * source.relevance) for kind, job, weight in guesses]
         for kind, estimator in self.outside.items():
             if not estimator.takes_domains:
                 with blaming(f"members[{kind!r}]"):
                     guess = SourceModel(plain, outside=estimator.fitted(rows))
-                guesses.append((f", {kind}", _ready(guess, own.posterior)))
-        return [(name + kind, job, prior / len(guesses), parts_of(rows.ids)) for kind, job in guesses]
+                guesses.append((f", {kind}", _ready(guess, (source.linear or source.views[0]).posterior), 1))
+        return [(name + kind, job, prior * weight / total, parts_of(rows.ids)) for kind, job, weight in guesses]
 
     def _with_trees(self, view: View, source: Source) -> Job[tuple[SourceModel, SourcePosterior | None]]:
-        own, trees = (
-            source.views[0],
-            _trees(view, source.rows, self.fitter.constants, self.fitter.stream.policy.threads),
-        )
+        constants, own = self.fitter.constants, source.views[0]
+        rows = sampled_rows(len(source.rows), constants.most_tree_rows)
+        Z, z = view.features(source.rows.X[rows]), view.label_warp(source.rows.y[rows])
+        trees = Forest.grown(Z, z, constants.trees, max(2, len(rows) // 4000), self.fitter.stream.policy.threads)
         return (yield from _ready(SourceModel(view, own.process, trees), own.posterior))
 
     def _corrected(self, plans: list[_Plan], alone: dict[str, np.ndarray]) -> Job[list[Candidate]]:
@@ -121,14 +161,3 @@ def _ready(guess: SourceModel, posterior: SourcePosterior | None) -> Job[tuple[S
     """A job with nothing left to do."""
     yield from ()
     return guess, posterior
-
-
-def _trees(view: View, source: Rows, constants: Constants, threads: int) -> Forest:
-    rows = sampled_rows(len(source), constants.most_tree_rows)
-    trees = ExtraTreesRegressor(
-        constants.trees, min_samples_leaf=max(2, len(rows) // 4000), random_state=0, n_jobs=threads
-    )
-    # Labels on a binary grid add up exactly, so that tied splits fall the same way in any units.
-    return Forest.of(
-        trees.fit(view.features(source.X[rows]), (view.label_warp(source.y[rows]) * 2**16).round() / 2**16)
-    )

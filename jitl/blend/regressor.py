@@ -1,20 +1,23 @@
 """The estimator to reach for: a blend of several ways to borrow from a source, and of none."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
+from jitl.blend.calibration import Calibration, label_range
 from jitl.blend.constants import Constants
+from jitl.blend.events import Events
 from jitl.blend.fitting import Fitter, pilot_rows
 from jitl.blend.hand_over import HandOver, hand_over
-from jitl.blend.members import Candidate, Member, UserModel
+from jitl.blend.linear import is_collinear
+from jitl.blend.members import Candidate, JointMember, Member, UserModel
 from jitl.blend.nesting import Nesting, Stacking
+from jitl.blend.noise import SourceNoise
 from jitl.blend.process import check_memory
 from jitl.blend.recipe import Recipe
 from jitl.blend.report import TransferReport
@@ -23,13 +26,13 @@ from jitl.data.copies import copies
 from jitl.data.domain import Split
 from jitl.data.folds import restricted, target_splits
 from jitl.data.parsing import Needs, parse
-from jitl.data.record import Data, Rows, joined
+from jitl.data.record import Data, joined
 from jitl.data.table import Table
 from jitl.estimators.base import JitlEstimator, Regressor, WeightingEstimator
 from jitl.estimators.checks import checked_centres, checked_dtype, checked_number
 from jitl.estimators.outside import reads_table
 from jitl.runtime.hardware import Hardware, computing_in
-from jitl.runtime.jobs import finished, side_by_side
+from jitl.runtime.jobs import Job, fetching, finished, side_by_side
 from jitl.runtime.padding import chunks_of
 from jitl.runtime.streaming import Stream
 
@@ -62,7 +65,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
     member_shares_
         Each member's share of the prediction, by name.
     weights_
-        How well each source row agrees with the target, with a mean of 1. Only one member trains on these.
+        How much each source row counts in the blend, with a mean of 1.
     n_copies_
         How many source rows copy a labelled target row. They count once, as target rows.
     path_
@@ -73,9 +76,11 @@ class TransferRegressor(Regressor, WeightingEstimator):
     member_shares_: dict[str, float]
     _blend: list[tuple[float, Member]]
     _constants = Constants()
-    _beyond: HandOver | None = None
+    _beyond: HandOver | None
     _report: TransferReport | None
-    _held_out_errors: np.ndarray
+    _calibration: Calibration | None
+    _noise: SourceNoise | None
+    _label_range: tuple[float, float]
 
     def __init__(
         self, *, members: Any = None, cv: Any = 5, n_centers: int | str | None = None, dtype: DTypeLike | None = None
@@ -102,6 +107,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
         )
         data.require_two_rows()
         source, target, ids, (groups, splits) = data.source, data.target, data.source.ids, _folded(data, self.cv)
+        constants = self._constants
         largest = max(len(source.y), len(target.y))
         n_centres = checked_centres(self.n_centers, largest, 0)
         if len(splits) > _MOST_SPLITS:
@@ -110,57 +116,95 @@ class TransferRegressor(Regressor, WeightingEstimator):
         stream = Stream(Hardware.for_fit(n_centres is not None), dtype)
         check_memory(stream, largest, target.X.shape[1], n_centres)
         with computing_in(dtype):
-            fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers, self._constants)
-            members = _user_models(outside, data)
-            candidates, weights = finished(Recipe(fitter, members, len(np.unique(ids)) > 1).candidates(source))
-        attributes = _blend_of(candidates, nesting, source, target.y, groups, self._constants)
-        attributes |= {
+            collinear = is_collinear([source.X, target.X], constants)
+            fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers, constants, collinear)
+            events = Events.of(source.y, target.y, nesting.masks, constants)
+            recipe = Recipe(fitter, _user_models(outside, data), len(np.unique(ids)) > 1, events)
+            candidates, agreement, noise = finished(recipe.candidates(source))
+        stacking = _stacking(candidates, nesting, target.y, events, constants)
+        shares = stacking.shares(nesting.final)
+        shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
+        member_shares = {candidate.name: share for candidate, share in zip(candidates, shares.tolist(), strict=True)}
+        outer = hand_over(candidates, shares, source, target.y, constants.trusted_share)
+        kept = [index for index, share in enumerate(shares) if share or (outer and outer.member == index)]
+        report = calibration = None
+        if nesting.outer:
+            tested = np.concatenate([layer.test for layer in nesting.outer])
+            labels, alone = target.y[tested], stacking.among(np.array([not c.sources for c in candidates]))
+            held_out = np.array([blend.held_out(nesting.outer) for blend in (stacking, alone)])
+            shown = member_shares, _source_shares(candidates, shares, ids)
+            report = TransferReport.of(labels - held_out[..., 0], tested, groups, *shown, np.ptp(labels) > 0)
+            at_rows = finished(_noise_at(noise, target.X, target.table))[tested]
+            borrowed = float(events.scarcity[0]) if events and noise else 0.0
+            calibration = Calibration.of(held_out[0], at_rows, labels, report.n_scored, borrowed, constants)
+        weights = _row_weights(candidates, shares, ids, agreement)
+        attributes = {
+            "_blend": [(float(shares[index]), candidates[index].member) for index in kept],
+            "_beyond": outer and outer._replace(member=kept.index(outer.member)),
+            "_label_range": label_range(source.y, target.y, constants),
+            "_noise": noise,
+            "_calibration": calibration,
+            "_report": report,
+            "member_shares_": member_shares,
             "weights_": data.at_given_rows(weights * data.n_source / max(1, len(ids))),
             "n_copies_": data.n_copies,
             "path_": "exact" if n_centres is None else "low-rank",
         }
         return self._set_fitted(attributes, data.encoding)
 
-    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
-        """Predict the target's label for each row of X."""
-        table = self._checked_table(X, sample_domain)
-        rows, blocks = self._encoding(table), chunks_of(np.arange(len(table)), _ROWS_AT_ONCE)
-        table = self._encoding.without_new_gaps(table) if self.members else table
-        return np.concatenate([self._blended(rows[block], table.rows(block))[:, 0] for block in blocks])
+    @overload
+    def predict(
+        self, X: ArrayLike, return_std: Literal[False] = False, *, sample_domain: ArrayLike | None = None
+    ) -> np.ndarray: ...
+    @overload
+    def predict(
+        self, X: ArrayLike, return_std: Literal[True], *, sample_domain: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+    def predict(
+        self, X: ArrayLike, return_std: bool = False, *, sample_domain: ArrayLike | None = None
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """Predict the target's label for each row of X and, with `return_std`, the standard deviation of its error."""
+        calibration = self._calibrated() if return_std else None
+        predictions, noise = self._distributions(self._checked_table(X, sample_domain), return_std)
+        means = predictions[:, 0].clip(*self._label_range)
+        return means if calibration is None else (means, calibration.deviations(predictions, noise))
 
-    def _blended(self, X: np.ndarray, table: Table) -> np.ndarray:
-        each = finished(side_by_side(member(X, table) for _, member in self._blend))
-        blended = _LIKELIHOOD.mixed(np.array([share for share, _ in self._blend]), np.array(each))
-        return blended if self._beyond is None else self._beyond(blended, each[self._beyond.member])
+    def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike) -> np.ndarray:
+        """The values (rows, quantiles) below which these shares of new target labels fall."""
+        levels = [checked_number("quantiles", level, 1e-9, 1 - 1e-9) for level in np.ravel(quantiles).tolist()]
+        calibration = self._calibrated()
+        found = calibration.quantiles(*self._distributions(self._checked_table(X), True), np.array(levels))
+        return found.clip(*self._label_range)
 
     def predict_interval(self, X: ArrayLike, confidence: float = 0.9) -> np.ndarray:
-        """The lower and upper ends (rows, 2) of intervals that hold this share of new target labels, on average.
+        """The lower and upper ends (rows, 2) of intervals that hold this share of new target labels."""
+        confidence = checked_number("confidence", confidence, 1e-6, 1 - 1e-6)
+        return self.predict_quantiles(X, [(1 - confidence) / 2, (1 + confidence) / 2])
 
-        Their half-width is the conformal quantile of the held-out residuals. Where there are too few for that, it is
-        the larger of the largest residual and Student's t bound.
-        """
-        reach = self._half_width(confidence)
-        return self.predict(X)[:, None] + [-reach, reach]
+    def _distributions(self, table: Table, spread: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The blend's means and deviations (rows, 2), and the source's noise. Without `spread`, only the means hold."""
+        rows, blocks = self._encoding(table), chunks_of(np.arange(len(table)), _ROWS_AT_ONCE)
+        table = self._encoding.without_new_gaps(table) if self.members else table
+        predictions, noise = zip(*(self._blended(rows[at], table.rows(at), spread) for at in blocks), strict=True)
+        return np.concatenate(predictions), np.concatenate(noise)
 
-    def _half_width(self, confidence: float) -> float:
-        confidence, errors = checked_number("confidence", confidence, 1e-6, 1 - 1e-6), self._errors()
-        # Repeated splits score a row several times, which makes it no more informative.
-        count = self.report().n_scored
-        rank = int(np.ceil(np.ceil((count + 1) * confidence - 1e-9) * len(errors) / count))
-        student = stats.t.ppf((1 + confidence) / 2, count) * np.hypot.reduce(errors) / np.sqrt(len(errors))
-        return errors[rank - 1] if rank <= len(errors) else max(errors[-1], student)
+    def _blended(self, X: np.ndarray, table: Table, spread: bool) -> tuple[np.ndarray, np.ndarray]:
+        jobs = [member(X, table, spread) for _, member in self._blend]
+        *each, noise = finished(side_by_side([*jobs, _noise_at(self._noise if spread else None, X, table)]))
+        blended = _LIKELIHOOD.mixed(np.array([share for share, _ in self._blend]), np.array(each))
+        return blended if self._beyond is None else self._beyond(blended, each[self._beyond.member]), noise
 
     def report(self) -> TransferReport:
         """Whether the source helped, by nested cross-validation, and each member's and source's share."""
-        self._errors()
+        self._calibrated()
         assert self._report is not None
         return self._report
 
-    def _errors(self) -> np.ndarray:
+    def _calibrated(self) -> Calibration:
         check_is_fitted(self)
-        if not len(self._held_out_errors):
+        if self._calibration is None:
             raise ValueError("No target row could be held out: reports and intervals need at least 2 labelled ones.")
-        return self._held_out_errors
+        return self._calibration
 
     def _outside_members(self) -> dict[str, Any]:
         if not isinstance(self.members, Mapping | list | tuple | None):
@@ -202,38 +246,31 @@ def _folded(data: Data, cv: Any) -> tuple[np.ndarray | None, list[Split]]:
     return target.groups, restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target)
 
 
-def _blend_of(
-    candidates: list[Candidate],
-    nesting: Nesting,
-    source: Rows,
-    y: np.ndarray,
-    groups: np.ndarray | None,
-    constants: Constants,
-) -> dict[str, Any]:
+def _noise_at(noise: SourceNoise | None, X: np.ndarray, table: Table) -> Job[np.ndarray]:
+    return fetching(np.ones(len(X))) if noise is None else noise(X, table)
+
+
+def _stacking(
+    candidates: list[Candidate], nesting: Nesting, y: np.ndarray, events: Events | None, constants: Constants
+) -> Stacking:
     failed = [candidate.name for candidate in candidates if not np.isfinite(candidate.predictions[..., 0]).all()]
     if failed:
         raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
-    prior = np.array([np.broadcast_to(c.prior, len(nesting.masks)) for c in candidates])
-    stacking = Stacking(_LIKELIHOOD, np.array([c.predictions for c in candidates]), y, prior, constants.temperature)
-    shares = stacking.shares(nesting.final)
-    shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
-    pairs = list(zip(shares.tolist(), candidates, strict=True))
-    member_shares = {candidate.name: share for share, candidate in pairs}
-    report, held_out = None, np.zeros((2, 0))
-    if nesting.outer:
-        tested = np.concatenate([layer.test for layer in nesting.outer])
-        alone = stacking.among(np.array([not c.sources for c in candidates]))
-        held_out = np.array([y[tested] - blend.held_out(nesting.outer)[:, 0] for blend in (stacking, alone)])
-        source_shares = {
-            i: sum(share * c.sources.get(i, 0) for share, c in pairs) for i in np.unique(source.ids).tolist()
-        }
-        report = TransferReport.of(held_out, tested, groups, member_shares, source_shares)
-    outer = hand_over(candidates, shares, source, y, constants.trusted_share)
-    kept = [index for index, share in enumerate(shares) if share or (outer and outer.member == index)]
-    return {
-        "_blend": [(pairs[index][0], candidates[index].member) for index in kept],
-        "_beyond": outer and outer._replace(member=kept.index(outer.member)),
-        "_held_out_errors": np.sort(np.abs(held_out[0])),
-        "_report": report,
-        "member_shares_": member_shares,
-    }
+    prior = np.array([np.broadcast_to(candidate.prior, len(nesting.masks)) for candidate in candidates])
+    # Held-out rows without an event cannot tell members apart.
+    scarcity = events.scarcity if events else np.zeros(len(nesting.masks))
+    temperature = constants.temperature / (1 - scarcity).clip(min=1e-9)
+    return Stacking(_LIKELIHOOD, np.array([candidate.predictions for candidate in candidates]), y, prior, temperature)
+
+
+def _source_shares(candidates: Sequence[Candidate], shares: np.ndarray, ids: np.ndarray) -> dict[int, float]:
+    return {i: float(shares @ [c.sources.get(i, 0) for c in candidates]) for i in np.unique(ids).tolist()}
+
+
+def _row_weights(candidates: list[Candidate], shares: np.ndarray, ids: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+    """Each member's share, divided among the source rows as it weighs them, with a mean of 1."""
+    agrees = np.array([isinstance(candidate.member, JointMember) for candidate in candidates])
+    _, which, counts = np.unique(ids, return_inverse=True, return_counts=True)
+    evenly = np.array([*_source_shares(candidates, shares * ~agrees, ids).values()]) / counts
+    weights = evenly[which] * len(ids) + shares[agrees].sum() * agreement
+    return weights / weights.mean() if weights.any() else np.ones(len(ids))

@@ -63,6 +63,7 @@ class TransferReport:
         groups: np.ndarray | None,
         member_shares: dict[str, float],
         source_shares: dict[int, float],
+        labels_vary: bool = True,
     ) -> "TransferReport":
         """`residuals` (2, n) are the blend's and the target's alone. `rows` names the target row of each."""
         units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
@@ -73,6 +74,9 @@ class TransferReport:
         quantile = stats.t.ppf((1 + _CONFIDENCE) / 2, units.max()) if units.max() else np.inf
         reach = quantile * (_log_ratio_error(losses, units) + 1e-12)
         low, high = (ratio * np.exp([-reach, min(reach, 100)])).tolist()
+        if not labels_vary:
+            # A constant has no error on such labels, whatever the next will be.
+            ratio, low, high = 1.0, 0.0, np.inf
         verdict = "helped" if high < 1 else "hurt" if low > 1 else "unclear"
         errors = [float(value) * size * size for row in losses for value in (row.mean(), _standard_error(row, units))]
         borrowed = sum(source_shares.values())
@@ -101,6 +105,8 @@ class TransferReport:
             cause = cause if self.source_shares else "There is no source."
             return f"{cause} The model rests on the target alone."
         low, high = self.ratio_interval
+        if (self.ratio, low, high) == (1, 0, np.inf):
+            return "The held-out labels never vary, so they cannot compare two models."
         return f"The error is {self.ratio:.2f} times that of the target alone (90% interval: {low:.2f} to {high:.2f})."
 
     def _tables(self) -> dict[str, list[tuple[str, str]]]:

@@ -10,16 +10,18 @@ from scipy.stats import rankdata, zscore
 
 from jitl.blend.constants import Constants
 from jitl.blend.fitting import Fitter
+from jitl.blend.linear import linear_covariance
 from jitl.blend.members import Process
 from jitl.blend.process import Learnt
 from jitl.blend.views import View
 from jitl.core.correction import SourcePosterior
+from jitl.core.learnt_kernel import Covariance
 from jitl.data.domain import sampled_rows
 from jitl.data.record import Rows
 from jitl.runtime.jobs import Job, side_by_side
+from jitl.runtime.padding import pad
 
-_PROBE_ROWS, _TREND_ROWS = 256, 8192
-_CLEAR_TREND = 6
+_PROBE_ROWS, _TREND_ROWS, _TREND_CELLS = 256, 8192, 2**19
 
 
 class Modelled(NamedTuple):
@@ -32,8 +34,17 @@ class Modelled(NamedTuple):
 class Source(NamedTuple):
     rows: Rows
     views: list[Modelled]  # the plain view first, and that alone unless the source is informative
-    informative: bool
-    related: bool  # informative, or too small to tell
+    learnt: Learnt  # in the plain view
+    relevance: float  # from 0 to 1: how surely its labels follow its features
+    linear: Modelled | None  # where the table is collinear or the signal weak, and a linear model fits
+
+    @property
+    def informative(self) -> bool:
+        return self.relevance > 0
+
+    def is_related(self, constants: Constants) -> bool:
+        """Informative, or too small to tell."""
+        return self.informative or len(self.rows) < constants.rows_to_tell
 
     @property
     def id(self) -> int:
@@ -48,9 +59,9 @@ def parts_of(ids: np.ndarray, weights: np.ndarray | None = None) -> dict[int, fl
     return dict(zip(distinct.tolist(), (totals / totals.sum()).tolist(), strict=True))
 
 
-def linear_evidence(X: np.ndarray, y: np.ndarray) -> float:
+def trend_evidence(X: np.ndarray, y: np.ndarray) -> float:
     """The log Bayes factor, by Schwarz's approximation, of a trend in one feature's ranks against none."""
-    rows = sampled_rows(len(y), _TREND_ROWS)
+    rows = sampled_rows(len(y), min(_TREND_ROWS, _TREND_CELLS // X.shape[1] + 2))
     ranks = rankdata(np.c_[X[rows], y[rows]], axis=0)
     varies = np.ptp(ranks, axis=0) > 0
     if not (varies[-1] and varies[:-1].any()):
@@ -61,38 +72,48 @@ def linear_evidence(X: np.ndarray, y: np.ndarray) -> float:
     return float(logsumexp(gains) - np.log(len(gains)) - np.log(count) / 2)
 
 
-def _modelled(fitter: Fitter, view: View, rows: Rows, found: Learnt | None = None) -> Job[Modelled]:
+def _modelled(fitter: Fitter, view: View, rows: Rows, covariance: Covariance | None = None) -> Job[Modelled]:
     Z, z = view.features(rows.X), view.label_warp(rows.y)
-    found = found or (yield from fitter.learnt(Z, z))
-    process, posterior = yield from fitter.source(view, Z, z, found.covariance)
-    return Modelled(process, posterior)
+    covariance = covariance or (yield from fitter.learnt(Z, z)).covariance
+    return Modelled(*(yield from fitter.source(view, Z, z, covariance)))
 
 
-def _judged(fitter: Fitter, views: list[View], rows: Rows) -> Job[Source]:
-    """The source in the first view and, if it is informative, in the others."""
-    Z, z, constants = views[0].features(rows.X), views[0].label_warp(rows.y), fitter.constants
+def _judged(fitter: Fitter, views: list[View], rows: Rows, trend: float) -> Job[Source]:
+    """The source in the first view and, if it is informative, in the others. `trend` is its `trend_evidence`."""
+    plain, constants, (least, enough) = views[0], fitter.constants, fitter.constants.related_gain
+    Z, z = plain.features(rows.X), plain.label_warp(rows.y)
     found = yield from fitter.learnt(Z, z)
-    informative = np.ptp(z) > 0 and found.gain > constants.related_gain * min(1, len(z) / constants.rows_to_tell)
+    # The kernel learns from a sample, in which a weak signal may not show.
+    gain, linear = max(found.gain, trend) if np.ptp(z) else 0, []
+    weak = found.gain < constants.weak_gain * len(found.rows)
+    if (fitter.collinear or weak) and np.ptp(z) and np.ptp(Z, axis=0).any():
+        units = pad(np.nan_to_num(plain.feature_warp.unit, posinf=0), Z.shape[1])
+        covariance, linear_gain = linear_covariance(Z, z, units, fitter.stream.dtype, constants)
+        if linear_gain > (enough if weak else max(found.gain, enough)):
+            gain, linear = linear_gain, [_modelled(fitter, plain, rows, covariance)]
+    gain /= min(1, len(z) / constants.rows_to_tell)
     # Labels that mix two regimes can have a flat mean, but then their spread follows the features.
-    if not informative and np.ptp(spread := np.abs(z - z.mean())) > 1e-9:
-        informative = (yield from fitter.learnt(Z, spread)).gain > constants.related_gain
-    others = (_modelled(fitter, view, rows) for view in views[1:] if informative)
-    modelled = yield from side_by_side([_modelled(fitter, views[0], rows, found), *others])
-    return Source(rows, modelled, bool(informative), informative or len(rows) < constants.rows_to_tell)
+    if gain < enough and np.ptp(spread := np.abs(z - z.mean())) > 1e-9:
+        gain = max(gain, (yield from fitter.learnt(Z, spread)).gain)
+    relevance = float(np.clip((gain - least) / (enough - least), 0, 1))
+    others = [_modelled(fitter, view, rows) for view in views[1:] if relevance and not (linear and fitter.collinear)]
+    modelled = yield from side_by_side([_modelled(fitter, plain, rows, found.covariance), *others, *linear])
+    return Source(rows, modelled[: 1 + len(others)], found, relevance, modelled[-1] if linear else None)
 
 
 def examined(fitter: Fitter, views: list[View], sources: list[Rows], *beside: Job) -> Job[tuple[list[Source], list]]:
     """Each source, and the results of some jobs that run `beside` those."""
     # Where a plain trend shows that every view will be wanted, they need not wait for the first.
-    eager = [len(views) > 1 and linear_evidence(rows.X, rows.y) > _CLEAR_TREND for rows in sources]
+    trends = [trend_evidence(rows.X, rows.y) for rows in sources]
+    eager = [trend > fitter.constants.related_gain[1] and not fitter.collinear for trend in trends]
     jobs: list[Job] = []
-    for rows, at_once in zip(sources, eager, strict=True):
-        jobs.append(_judged(fitter, views[:1] if at_once else views, rows))
+    for rows, trend, at_once in zip(sources, trends, eager, strict=True):
+        jobs.append(_judged(fitter, views[:1] if at_once else views, rows, trend))
         jobs += [_modelled(fitter, view, rows) for view in views[1:] if at_once]
     results, found = iter((yield from side_by_side([*jobs, *beside], fitter.stream.policy.threads))), []
     for at_once in eager:
         source, others = next(results), [next(results) for _ in views[1:] if at_once]
-        found.append(source._replace(views=source.views + others * source.informative))
+        found.append(source._replace(views=source.views + others))
     return found, list(results)
 
 

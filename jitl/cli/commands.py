@@ -95,11 +95,13 @@ def predict(options: Namespace) -> None:
     names = list(getattr(model, "feature_names_in_", ()))
     sheet = sheet_of(options.table, names, options)
     X = _rows_to_predict(model, sheet, names or _unnamed_features(model, options.model, sheet))
-    columns = {"prediction": model.predict(X.set_axis(model._encoding.columns or range(X.shape[1]), axis=1))}
+    rows = X.set_axis(model._encoding.columns or range(X.shape[1]), axis=1)
+    columns = {"prediction": model.predict(rows)}
     if hasattr(model, "predict_interval"):
         try:
-            reach = model._half_width(options.confidence)
-            columns |= {"lower": columns["prediction"] - reach, "upper": columns["prediction"] + reach}
+            # The predictions have drawn any warning about these rows.
+            with warnings.catch_warnings(action="ignore"):
+                columns["lower"], columns["upper"] = model.predict_interval(rows, options.confidence).T
         except ValueError as error:
             warnings.warn(f"There are no intervals. {error}", stacklevel=2)
     added = pd.DataFrame({name: pd.array(np.asarray(values)) for name, values in columns.items()}, X.index)

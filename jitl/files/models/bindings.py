@@ -8,9 +8,11 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator
 
 import jitl
+from jitl.blend.calibration import Calibration, Scale
 from jitl.blend.forest import Forest
 from jitl.blend.hand_over import HandOver
 from jitl.blend.members import CorrectedMember, JointMember, Process, SourceModel, UserModel
+from jitl.blend.noise import SourceNoise
 from jitl.blend.report import TransferReport
 from jitl.blend.views import View, Warp
 from jitl.core import LearntKernel
@@ -58,6 +60,9 @@ _RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "joint member": (JointMember, {}),
     "estimator member": (UserModel, {"estimator": "model"}),
     "hand-over": (HandOver, {}),
+    "source noise": (SourceNoise, {"forest": "trees"}),
+    "residual scale": (Scale, {}),
+    "calibration": (Calibration, {}),
     "report": (TransferReport, {}),
 }
 # The estimators' private attributes, by field. Public ones are fields under their own names.
@@ -73,7 +78,9 @@ _PRIVATE = {
     "votes": "_votes",
     "blend": "_blend",
     "hand_over": "_beyond",
-    "held_out_errors": "_held_out_errors",
+    "label_range": "_label_range",
+    "source_noise": "_noise",
+    "calibration": "_calibration",
     "report": "_report",
 }
 _FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")

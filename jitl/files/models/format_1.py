@@ -44,7 +44,6 @@ _PRIVATE = {
     "_predictor": "expansion",
     "_mass": "ratio_mass",
     **{f"_{name}": name for name in ("ratio", "scores", "networks", "rounds", "votes", "blend", "report")},
-    "_held_out_errors": "held_out_errors",
 }
 # Only ImportanceWeighted handed the user's own table on.
 _READS_TABLE = {"ImportanceWeighted": True, "Encoded": False, "TwoStageTrAdaBoost": False}
@@ -103,12 +102,21 @@ def _fitted_fields(name: str, state: dict[str, Any]) -> dict[str, Any]:
         place.require(every_row, "have a centre and a weight for each source row")
     encoding = _encoding(state.get("_encoding"), place) if name in ("TransferRegressor", "Encoded") else _numbers(place)
     if name == "TransferRegressor":
-        fields["hand_over"] = None
+        fields |= {"hand_over": None, "label_range": (-np.inf, np.inf), "source_noise": None}
+        fields["calibration"] = _calibration(state.get("_held_out_errors"), fields.get("report"))
         part("Fences", "features")(state.get("_fences"), place.at("'s fences"))
         # Those of the markers and levels lie far outside 0 and 1.
         fences = np.array([state["_fences"].fields[row] for row in ("low", "high", "median")])
         encoding["fences"] = fences[:, : len(encoding["medians"])]
     return fields | {"encoding": Part("encoding", encoding | {"names": state.get("_columns")})}
+
+
+def _calibration(errors: Any, report: Any) -> Part | None:
+    """Intervals had one width, from the absolute held-out errors."""
+    if not isinstance(report, Part):
+        return None
+    fields = {"residuals": errors, "n_scored": report.fields.get("n_scored")}
+    return Part("calibration", fields | {"scale": None, "skew": 0.0, "borrowed": 0.0})
 
 
 def _numbers(place: Place) -> dict[str, Any]:

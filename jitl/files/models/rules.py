@@ -84,12 +84,15 @@ def hand_over(part: Part, place: Place) -> None:
     place.require(part.fields["low"] < part.fields["high"], "have a range of labels")
 
 
+def calibration(part: Part, place: Place) -> None:
+    scored = part.fields["n_scored"]
+    place.require(0 < scored <= len(part.fields["residuals"]), f"have held-out residuals for its {scored} rows")
+
+
 def blend(part: Part, place: Place) -> None:
-    errors, report = part.fields["held_out_errors"], part.fields["report"]
-    scored = 0 if report is None else report.fields["n_scored"]
-    place.require(report is None or scored, "have scored a row for its report")
-    place.require(0 < scored <= len(errors) or scored == len(errors), f"have held-out errors for its {scored} rows")
-    place.require((errors[:-1] <= errors[1:]).all(), "have its held-out errors in order")
+    (low, high), report = part.fields["label_range"], part.fields["report"]
+    place.require(low < high, "have a range of labels")
+    place.require((report is None) == (part.fields["calibration"] is None), "have a calibration if it has a report")
 
 
 def classifier(part: Part, place: Place) -> None:

@@ -68,6 +68,15 @@ def _inner(kinds: Any, *shared: str) -> Check:
     return depending(lambda fields: part(kinds, *shared, columns="columns" if fields["reads_table"] else "features"))
 
 
+def _correction(fields: dict[str, Any]) -> Check:
+    """A constant, a process that takes the guess as one more input, or an average of processes."""
+    if not isinstance(fields["correction"], Part):
+        return number()
+    if fields["correction"].kind == "process":
+        return part("process", inputs="inputs+1", scales="inputs+1")
+    return part("correction", "inputs")
+
+
 _POSITION = below("columns", count())
 _TABLES = {
     "encoding": Kind(
@@ -224,14 +233,7 @@ _BLENDS = {
         {
             "guess": part("guess", "columns", "features", "inputs"),
             "slope": number(),
-            # A process takes the guess as one more input.
-            "correction": depending(
-                lambda fields: (
-                    part("process", inputs="inputs+1", scales="inputs+1")
-                    if getattr(fields["correction"], "kind", None) == "process"
-                    else part("correction", "inputs")
-                )
-            ),
+            "correction": depending(_correction),
             "label_range": pair(number(), number()),
         }
     ),
@@ -244,6 +246,24 @@ _BLENDS = {
             **dict.fromkeys(("most_below", "most_above"), number(SHARE)),
         },
         rules.hand_over,
+    ),
+    "source noise": Kind(
+        {"guess": part("guess", "columns", "features", "inputs"), "forest": part("forest", inputs="inputs+1")}
+    ),
+    "residual scale": Kind(
+        {
+            **dict.fromkeys(("centres", "least", "powers"), array("3", FINITE, "float64")),
+            **dict.fromkeys(("label_unit", "size"), number(POSITIVE)),
+        }
+    ),
+    "calibration": Kind(
+        {
+            "residuals": array("held_out", FINITE, "float64"),
+            "n_scored": count(),
+            "scale": or_none(part("residual scale")),
+            **dict.fromkeys(("skew", "borrowed"), number(SHARE)),
+        },
+        rules.calibration,
     ),
     "report": Kind(
         {
@@ -305,7 +325,9 @@ _ESTIMATORS |= {
         {
             "blend": mixture(part(_MEMBER_KINDS, "columns", "features"), "members"),
             "hand_over": or_none(part("hand-over", "members")),
-            "held_out_errors": array("held_out", NOT_NEGATIVE, "float64"),
+            "label_range": pair(number(NOT_NAN), number(NOT_NAN)),
+            "source_noise": or_none(part("source noise", "columns", "features")),
+            "calibration": or_none(part("calibration")),
             "report": or_none(part("report")),
             "member_shares_": mapping(text, number(SHARE)),
             "path_": _PATH,
