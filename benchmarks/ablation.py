@@ -17,6 +17,7 @@ from jitl.datasets import TransferSplit
 _CHANGES: dict[str, dict] = {
     "no agreeing rows": {"agreeing_share": 0},
     "no trees": {"trees": 0},
+    "no length scales for the target": {"length_scale_part": 0},
     "no log scale": {"log_view": False},
     "no label bands": {"label_bands": 0},
     "no distrust by evidence": {"most_distrust": 0},

@@ -69,7 +69,7 @@ def test_rows_of_another_regime_get_low_weights():
     model = fit(TransferRegressor(), data._replace(y_source=data.y_source + 3 * other))
     shares, borrowed = model.member_shares_, 1 - model.report().target_share
     # The other members weigh all rows alike.
-    assert shares["agreeing source rows"] > 0.6
+    assert shares["agreeing source rows"] > 0.6 * borrowed
     assert_allclose(model.weights_[other].mean(), 1 - shares["agreeing source rows"] / borrowed, atol=0.01)
     assert_allclose(model.weights_.mean(), 1)
 

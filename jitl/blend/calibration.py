@@ -86,20 +86,15 @@ class Calibration(NamedTuple):
     scale: Scale | None = None
     skew: float = 0  # how far the residuals' asymmetry is believed, from 0 to 1
     borrowed: float = 0  # how much of the source's noise is added, for events that the target has yet to show
+    drift: float = 0  # the standard deviation of a change in the labels' level
 
     @classmethod
     def of(
-        cls,
-        predictions: np.ndarray,
-        noise: np.ndarray,
-        y: np.ndarray,
-        n_scored: int,
-        borrowed: float,
-        constants: Constants,
+        cls, predictions: np.ndarray, noise: np.ndarray, y: np.ndarray, n_scored: int, constants: Constants
     ) -> "Calibration":
         scale, scales = _fitted_scale(predictions, noise, y, constants)
         skew = n_scored / (n_scored + constants.rows_to_skew)
-        return cls((y - predictions[:, 0]) / scales, n_scored, scale, skew, borrowed)
+        return cls((y - predictions[:, 0]) / scales, n_scored, scale, skew)
 
     def deviations(self, predictions: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return np.hypot(self._scales(predictions, noise) * _root_mean_square(self.residuals), self._unseen(noise))
@@ -120,8 +115,8 @@ class Calibration(NamedTuple):
         return np.ones(len(noise)) if self.scale is None else self.scale(predictions, noise)
 
     def _unseen(self, noise: np.ndarray) -> np.ndarray:
-        """A normal deviation, from a mean absolute error."""
-        return self.borrowed * np.sqrt(np.pi / 2) * noise
+        """The deviation that no held-out residual shows. The noise is a mean absolute error."""
+        return np.hypot(self.borrowed * np.sqrt(np.pi / 2) * noise, self.drift)
 
 
 def _root_mean_square(values: np.ndarray) -> float:

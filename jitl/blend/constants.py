@@ -36,10 +36,14 @@ class Constants(NamedTuple):
     fewest_source_rows: int = 10
     most_sources: int = 32
 
-    # How many priors the target's processes average over. Each costs a factorisation, and past `many_rows` few stay
-    # plausible, so half as many are drawn.
-    n_priors: int = 128
-    many_rows: int = 384
+    # One member learns a length scale for each feature on the target alone, by so many steps on each training set.
+    # It is left out beyond so many rows, columns or training sets. It takes this part of `target_only_share`.
+    target_kernel_steps: int = 15
+    length_scale_limits: tuple[int, int, int] = (384, 32, 64)
+    length_scale_part: float = 0.35
+
+    # How many priors the target's processes average over. Each costs a factorisation.
+    n_priors: int = 64
     # A prior's ratio of signal to noise lies between these, evenly on a log scale.
     signal_to_noise: tuple[float, float] = (0.03, 1000)
     # Below 1, most of a prior's signal goes to a few of the kernels.
@@ -73,13 +77,19 @@ class Constants(NamedTuple):
     least_noise: float = 0.05
     # A residual's scale is a product of powers of the members' deviation, the source's noise and exp(prediction).
     # These are the powers' prior means and standard deviations.
-    cue_powers: tuple[float, float, float] = (0.6, 0.5, 0)
-    cue_doubts: tuple[float, float, float] = (0.2, 0.2, 0.15)
+    cue_powers: tuple[float, float, float] = (0.6, 0.6, 0)
+    cue_doubts: tuple[float, float, float] = (0.2, 0.3, 0.15)
     # With so many residuals, half of their asymmetry is believed.
     rows_to_skew: int = 50
     # So many labels, of both domains, can show a bound. An extreme is one if this share of them equal it.
     rows_to_bound: int = 20
     piled_share: float = 0.05
+
+    # Rows are replicates if this share of them join others at under 1 / `replicate_gap` of the distance between groups.
+    replicate_share: float = 0.3
+    replicate_gap: float = 3
+    # Residuals follow the rows' order if neighbours correlate by so many standard errors.
+    order_score: float = 3
 
     # Beyond this many target rows, one kernel replaces the average. It is learnt on a third of them, up to so many.
     most_averaged_rows: int = 1024

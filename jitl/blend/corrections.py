@@ -59,7 +59,7 @@ def fit_corrections(
     Also each mask's means and deviations (sets, M, 2) at the rows that it leaves out, and its log evidence.
     """
     count, xp, dtype, left_out = nesting.masks.shape[1], stream.xp, stream.dtype, listed(~nesting.masks)
-    amplitudes, keeps_offset = _draws(constants.n_priors >> (count > constants.many_rows), constants)
+    amplitudes, keeps_offset = _draws(constants.n_priors, constants)
     slopes = (np.arange(len(amplitudes)) % constants.unscaled_period > 0) | keeps_offset
     present, anchors, problems = pad(np.ones(count, dtype), padded_size(count)), [], []
     for rows, y, source in members:

@@ -1,8 +1,10 @@
 """Fits one member of each kind, on every training set of a nesting."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import softmax
 
@@ -15,7 +17,7 @@ from jitl.blend.process import Learnt, learnt, regress
 from jitl.blend.views import View
 from jitl.core.agreement import agreeing_fits
 from jitl.core.correction import SourcePosterior
-from jitl.core.learnt_kernel import Covariance, LearntBasis
+from jitl.core.learnt_kernel import Covariance, LearntBasis, learn_on_each
 from jitl.data.domain import Domain, sampled_rows
 from jitl.data.record import Rows
 from jitl.estimators.checks import checked_centres
@@ -25,6 +27,7 @@ from jitl.runtime.padding import pad, padded_rows
 from jitl.runtime.streaming import Stream
 
 _agreeing_fits = program_jit("at_once")(agreeing_fits)
+_learn_on_each = program_jit("steps", "at_once")(learn_on_each)
 
 
 def pilot_rows(count: int, constants: Constants) -> np.ndarray:
@@ -111,6 +114,19 @@ class Fitter(NamedTuple):
         dual, fitted = yield solved[0, :, 0], self.stream.expand(basis, rows, solved[:, :, 0])
         process, means = Process(basis, dual, float(centre), unit), fitted * unit + centre + slope * guess
         return process, float(slope), np.dstack([means, np.full_like(means, process.noise)]), np.zeros(len(masks))
+
+    def with_length_scales(self, view: View) -> Job[tuple[JointMember, np.ndarray]]:
+        """A process on the target alone, whose kernel is learnt anew on each training set, and its predictions."""
+        Z, z, masks = view.features(self.target.X), view.label_warp(self.target.y), self.nesting.masks
+        rows, dtype, centres = padded_rows(Z), self.stream.dtype, masks @ z / masks.sum(axis=1)
+        arrays = rows, pad(z - centres[0], len(rows)), np.array([pad(mask, len(rows)) for mask in masks])
+        at_once = self.stream.steps_at_once(len(masks), 12 * len(rows) ** 2)
+        steps = self.constants.target_kernel_steps
+        kernels, duals, means = yield _learn_on_each(*(array.astype(dtype) for array in arrays), steps, at_once)
+        covariance = Covariance(jax.tree.map(itemgetter(0), kernels), np.zeros(1, dtype), np.ones(1, dtype))
+        process = Process(LearntBasis(covariance, rows.astype(dtype)), duals[0], float(centres[0]), 1.0)
+        predictions = view.label_warp.unwarped(means[:, : len(z)] + centres[:, None], np.nan, -np.inf, np.inf)
+        return JointMember(view, process), predictions
 
     def by_events(self, guess: SourceModel, events: Events) -> Job[tuple[CorrectedMember, np.ndarray]]:
         """The guess, with its distance from the baseline rescaled by the target's events, and its predictions."""

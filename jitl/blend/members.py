@@ -86,7 +86,7 @@ class CorrectedMember(NamedTuple):
 
 
 class JointMember(NamedTuple):
-    """One process on the rows of both domains."""
+    """One process with no guess to correct, on the rows of both domains or of the target alone."""
 
     view: View
     process: Process

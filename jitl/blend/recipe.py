@@ -34,9 +34,9 @@ class Recipe(NamedTuple):
         fitter, constants, ids, weights = self.fitter, self.fitter.constants, rows.ids, np.ones(len(rows))
         views = views_of(rows.domain, fitter.target.domain, fitter.units)[: 1 + constants.log_view]
         plain, agrees = views[0], len(ids) > 0 and constants.agreeing_share > 0
-        beside: list[Job] = [self._target_only(views)]
+        beside: list[Job] = [self._target_only(views), self._with_length_scales(plain)]
         beside += [fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y))] if agrees else []
-        sources, ((found, alone), *agreement) = yield from examined(
+        sources, ((found, alone), learnt, *agreement) = yield from examined(
             fitter, views, large_sources(rows, constants), *beside
         )
         unrelated = [source.id for source in sources if not source.is_related(constants)]
@@ -46,7 +46,7 @@ class Recipe(NamedTuple):
             # Start again, so that the others do not even shape the units.
             found, weights[usable], noise = yield from self.candidates(rows.rows(usable))
             return found, weights * usable / usable.mean(), noise
-        found = [*self._outside_alone(len(ids) > 0, bool(sources)), *found]
+        found = [*self._outside_alone(len(ids) > 0, bool(sources)), *found, *learnt]
         for member, predictions, weights in agreement:
             if np.ptp(rows.y) > 0 and (not sources or len(unrelated) < len(sources)):
                 parts = parts_of(ids, weights)
@@ -86,9 +86,22 @@ class Recipe(NamedTuple):
     def _target_only(self, views: list[View]) -> Job[tuple[list[Candidate], dict[str, np.ndarray]]]:
         """A member for each view, and its log evidence."""
         fits = yield from self.fitter.corrected([_ready(SourceModel(view), None) for view in views])
-        pairs, prior = list(zip(views, fits, strict=True)), self.fitter.constants.target_only_share / len(views)
+        pairs = list(zip(views, fits, strict=True))
+        prior = (self.fitter.constants.target_only_share - self._length_scale_prior) / len(views)
         found = [Candidate(f"target only{view.name}", fit[0], fit[1], prior, {}) for view, fit in pairs]
         return found, {view.name: fit[2] for view, fit in pairs}
+
+    @property
+    def _length_scale_prior(self) -> float:
+        constants, sizes = self.fitter.constants, (*self.fitter.target.X.shape, len(self.fitter.nesting.masks))
+        affordable = np.less_equal(sizes, constants.length_scale_limits).all()
+        return constants.target_only_share * constants.length_scale_part if affordable else 0
+
+    def _with_length_scales(self, view: View) -> Job[list[Candidate]]:
+        if not self._length_scale_prior:
+            return []
+        fitted = yield from self.fitter.with_length_scales(view)
+        return [Candidate("target only, length scales", *fitted, self._length_scale_prior, {})]
 
     def _outside_alone(self, has_source: bool, has_large_source: bool) -> Iterator[Candidate]:
         for name, estimator in self.outside.items():

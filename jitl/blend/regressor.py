@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jitl.blend.calibration import Calibration, label_range
 from jitl.blend.constants import Constants
+from jitl.blend.dependence import drift, replicates
 from jitl.blend.events import Events
 from jitl.blend.fitting import Fitter, pilot_rows
 from jitl.blend.hand_over import HandOver, hand_over
@@ -106,8 +107,8 @@ class TransferRegressor(Regressor, WeightingEstimator):
             X, y, Needs(copes=True), X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups
         )
         data.require_two_rows()
-        source, target, ids, (groups, splits) = data.source, data.target, data.source.ids, _folded(data, self.cv)
-        constants = self._constants
+        source, target, ids, constants = data.source, data.target, data.source.ids, self._constants
+        groups, splits, dependence = _folded(data, self.cv, constants)
         largest = max(len(source.y), len(target.y))
         n_centres = checked_centres(self.n_centers, largest, 0)
         if len(splits) > _MOST_SPLITS:
@@ -129,14 +130,19 @@ class TransferRegressor(Regressor, WeightingEstimator):
         kept = [index for index, share in enumerate(shares) if share or (outer and outer.member == index)]
         report = calibration = None
         if nesting.outer:
-            tested = np.concatenate([layer.test for layer in nesting.outer])
-            labels, alone = target.y[tested], stacking.among(np.array([not c.sources for c in candidates]))
-            held_out = np.array([blend.held_out(nesting.outer) for blend in (stacking, alone)])
-            shown = member_shares, _source_shares(candidates, shares, ids)
-            report = TransferReport.of(labels - held_out[..., 0], tested, groups, *shown, np.ptp(labels) > 0)
+            in_order = isinstance(self.cv, Integral) and groups is None
+            tests, alone = [layer.test for layer in nesting.outer], np.array([not c.sources for c in candidates])
+            held_out = np.array([blend.held_out(nesting.outer) for blend in (stacking, stacking.among(alone))])
+            labels = target.y[tested := np.concatenate(tests)]
+            residuals, varies = labels - held_out[..., 0], bool(np.ptp(labels))
+            by_fold = np.split(residuals[0], np.cumsum([len(rows) for rows in tests[:-1]], dtype=int))
+            wander = drift(by_fold, constants) if in_order and varies else 0.0
+            found = member_shares, _source_shares(candidates, shares, ids), varies
+            report = TransferReport.of(residuals, tested, groups, *found, "order" if wander else dependence)
             at_rows = finished(_noise_at(noise, target.X, target.table))[tested]
+            calibration = Calibration.of(held_out[0], at_rows, labels, report.n_scored, constants)
             borrowed = float(events.scarcity[0]) if events and noise else 0.0
-            calibration = Calibration.of(held_out[0], at_rows, labels, report.n_scored, borrowed, constants)
+            calibration = calibration._replace(borrowed=borrowed, drift=wander)
         weights = _row_weights(candidates, shares, ids, agreement)
         attributes = {
             "_blend": [(float(shares[index]), candidates[index].member) for index in kept],
@@ -233,17 +239,21 @@ def _user_models(models: dict[str, Any], data: Data) -> dict[str, UserModel]:
     }
 
 
-def _folded(data: Data, cv: Any) -> tuple[np.ndarray | None, list[Split]]:
-    """The target's groups and splits."""
+def _folded(data: Data, cv: Any, constants: Constants) -> tuple[np.ndarray | None, list[Split], str]:
+    """The target's groups and splits, and "replicates" if the groups are those."""
     target = data.target
     if isinstance(cv, Integral):
-        groups = copies(target.X, target.y) if target.groups is None else target.groups
-        return groups, target_splits(cv, target.domain, groups)
+        groups, dependence = target.groups, ""
+        if groups is None:
+            groups, near = copies(target.X, target.y), replicates(target.X, constants)
+            if near is not None and (groups is None or near.max() < groups.max()):
+                groups, dependence = near, "replicates"
+        return groups, target_splits(cv, target.domain, groups), dependence
     if len(target) == data.n_target:
-        return target.groups, target_splits(cv, target.domain, target.groups)
+        return target.groups, target_splits(cv, target.domain, target.groups), ""
     # The user's own splits count every row, so a neighbour stands in for each one that was set aside.
     given = target.rows(np.searchsorted(target.positions, np.arange(data.n_target)).clip(max=len(target) - 1))
-    return target.groups, restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target)
+    return target.groups, restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target), ""
 
 
 def _noise_at(noise: SourceNoise | None, X: np.ndarray, table: Table) -> Job[np.ndarray]:
@@ -269,7 +279,7 @@ def _source_shares(candidates: Sequence[Candidate], shares: np.ndarray, ids: np.
 
 def _row_weights(candidates: list[Candidate], shares: np.ndarray, ids: np.ndarray, agreement: np.ndarray) -> np.ndarray:
     """Each member's share, divided among the source rows as it weighs them, with a mean of 1."""
-    agrees = np.array([isinstance(candidate.member, JointMember) for candidate in candidates])
+    agrees = np.array([bool(c.sources) and isinstance(c.member, JointMember) for c in candidates])
     _, which, counts = np.unique(ids, return_inverse=True, return_counts=True)
     evenly = np.array([*_source_shares(candidates, shares * ~agrees, ids).values()]) / counts
     weights = evenly[which] * len(ids) + shares[agrees].sum() * agreement

@@ -19,6 +19,13 @@ _HEADLINES = {
     "unclear": "It is unclear whether the source helped.",
     "unused": "The source was not used.",
 }
+_NOTES = {
+    "": [],
+    "replicates": ["Many target rows nearly repeat each other, so each such group was held out whole."],
+    "order": [
+        "The errors follow the order of the target's rows, as under drift. Intervals are widened for later rows."
+    ],
+}
 
 
 def _standard_error(terms: np.ndarray, units: np.ndarray) -> float:
@@ -40,7 +47,8 @@ class TransferReport:
 
     `ratio` is `error` over `target_only_error`, and `ratio_interval` its 90% confidence interval. `verdict` is "helped"
     or "hurt" where that interval excludes 1, "unused" where no member draws on a source, and otherwise "unclear".
-    The shares are those of the final blend; with `target_share`, the sources' add up to 1.
+    The shares are those of the final blend; with `target_share`, the sources' add up to 1. `dependence` is
+    "replicates" or "order" where the target's rows were found not to be independent.
     """
 
     verdict: str
@@ -54,6 +62,7 @@ class TransferReport:
     member_shares: dict[str, float]
     source_shares: dict[int, float]
     target_share: float
+    dependence: str = ""
 
     @classmethod
     def of(
@@ -64,6 +73,7 @@ class TransferReport:
         member_shares: dict[str, float],
         source_shares: dict[int, float],
         labels_vary: bool = True,
+        dependence: str = "",
     ) -> "TransferReport":
         """`residuals` (2, n) are the blend's and the target's alone. `rows` names the target row of each."""
         units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
@@ -92,6 +102,7 @@ class TransferReport:
             member_shares,
             source_shares,
             max(0.0, 1 - borrowed),
+            dependence,
         )
 
     @property
@@ -127,14 +138,15 @@ class TransferReport:
         }
 
     def __repr__(self) -> str:
-        tables, lines = self._tables(), [_HEADLINES[self.verdict], self._summary()]
+        tables, lines = self._tables(), [_HEADLINES[self.verdict], self._summary(), *_NOTES[self.dependence]]
         width = max(len(name) for rows in tables.values() for name, _ in rows)
         for title, rows in tables.items():
             lines += ["", title, *(f"  {name:{width}}  {value:>4}" for name, value in rows)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        html = f"<p><b>{_HEADLINES[self.verdict]}</b> {escape(self._summary())}</p><table>"
+        summary = " ".join([self._summary(), *_NOTES[self.dependence]])
+        html = f"<p><b>{_HEADLINES[self.verdict]}</b> {escape(summary)}</p><table>"
         for title, rows in self._tables().items():
             html += f'<tr><th colspan="2" style="text-align:left">{title}</th></tr>'
             for name, value in rows:

@@ -9,8 +9,8 @@ import optax
 from jax import Array, lax
 
 from jitl.core.kernel_algebra import GAUSSIAN, LINEAR, Radial
-from jitl.core.linalg import inverse_factor
-from jitl.core.precision import precise_jit
+from jitl.core.linalg import in_groups, inverse_factor, solve_shifted
+from jitl.core.precision import precise_jit, safe_divide
 
 _LEAST_NOISE = 1e-3
 # Rounds off the exponential kernel's cusp, where its gradient would be infinite.
@@ -82,6 +82,25 @@ def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Arra
 
     (kernel, _), (gains, residuals) = lax.scan(step, (prior, adam.init(prior)), (X, y))
     return kernel, jnp.nan_to_num(jnp.nanmean(gains[-3:])), jnp.nan_to_num(residuals[-1])
+
+
+def learn_on_each(X: Array, y: Array, masks: Array, steps: int, at_once: int = 1) -> tuple[LearntKernel, Array, Array]:
+    """A process for each training set in `masks` (sets, M), with a kernel that is learnt on its rows alone.
+
+    Returns the kernels, the coefficients (sets, M) and the means (sets, M), which add to the means of the sets' labels.
+    """
+
+    def fit(mask: Array) -> tuple[LearntKernel, Array, Array]:
+        centred = (y - (mask * y).sum() / mask.sum()) * mask
+        labels = safe_divide(centred, jnp.sqrt((centred**2).sum() / mask.sum()))
+        kernel = learn_kernel(jnp.broadcast_to(X, (steps, *X.shape)), jnp.broadcast_to(labels, (steps, len(y))), mask)[
+            0
+        ]
+        K = kernel(X, X)
+        dual = solve_shifted(K * mask[None] * mask[:, None], jnp.where(mask > 0, kernel.noise, 1), centred)
+        return kernel, dual, K @ dual
+
+    return in_groups(fit, masks, at_once)
 
 
 class Covariance(NamedTuple):

@@ -83,6 +83,8 @@ def _record(name: str, attributes: dict[str, Any]) -> Part:
     fields = {field_of.get(attribute, attribute): value for attribute, value in attributes.items()}
     if name == "Outside":
         fields["reads_table"] = False
+    if name == "TransferReport":
+        fields["dependence"] = ""
     if name == "Correction":
         fields["variances"] = None
     if name == "Guess" and fields.get("estimator") is not None:
@@ -116,7 +118,7 @@ def _calibration(errors: Any, report: Any) -> Part | None:
     if not isinstance(report, Part):
         return None
     fields = {"residuals": errors, "n_scored": report.fields.get("n_scored")}
-    return Part("calibration", fields | {"scale": None, "skew": 0.0, "borrowed": 0.0})
+    return Part("calibration", fields | {"scale": None, "skew": 0.0, "borrowed": 0.0, "drift": 0.0})
 
 
 def _numbers(place: Place) -> dict[str, Any]:

@@ -262,6 +262,7 @@ _BLENDS = {
             "n_scored": count(),
             "scale": or_none(part("residual scale")),
             **dict.fromkeys(("skew", "borrowed"), number(SHARE)),
+            "drift": number(NOT_NEGATIVE),
         },
         rules.calibration,
     ),
@@ -274,6 +275,7 @@ _BLENDS = {
             "member_shares": mapping(text, number(SHARE)),
             "source_shares": mapping(count(), number(SHARE)),
             "target_share": number(SHARE),
+            "dependence": one_of("", "replicates", "order"),
         }
     ),
 }
