@@ -10,7 +10,7 @@ from jitl.blend.members import SourceModel
 from jitl.blend.sources import Source
 from jitl.blend.views import View
 from jitl.data.table import Table
-from jitl.runtime.jobs import Job
+from jitl.runtime.jobs import Job, fetching
 
 
 class SourceNoise(NamedTuple):
@@ -30,3 +30,8 @@ class SourceNoise(NamedTuple):
     def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
         """The mean absolute error, in the units of the source's labels."""
         return (yield from self.trees((yield from self.guess(X, table)))) * self.guess.view.label_warp.unit
+
+
+def noise_at(noise: SourceNoise | None, X: np.ndarray, table: Table) -> Job[np.ndarray]:
+    """Without a source's, the noise is even."""
+    return fetching(np.ones(len(X))) if noise is None else noise(X, table)

@@ -9,7 +9,7 @@ from jitl.blend.events import Events
 from jitl.blend.fitting import Fitter
 from jitl.blend.forest import Forest
 from jitl.blend.members import Candidate, Process, SourceModel, UserModel
-from jitl.blend.noise import SourceNoise
+from jitl.blend.noise import SourceNoise, noise_at
 from jitl.blend.sources import Source, examined, large_sources, parts_of, pooled
 from jitl.blend.views import View, views_of
 from jitl.core.correction import SourcePosterior
@@ -20,6 +20,8 @@ from jitl.runtime.jobs import Job, side_by_side
 
 # A member that is yet to be corrected: its name, the job that makes its guess, its prior, and each source's part in it.
 _Plan = tuple[str, Job[tuple[SourceModel, SourcePosterior | None]], float, dict[int, float]]
+# The model of a source's noise, and its values at the target's rows.
+_Noise = tuple[SourceNoise | None, np.ndarray]
 _LEAST_PRIOR = 1e-9
 
 
@@ -29,7 +31,7 @@ class Recipe(NamedTuple):
     several_sources: bool
     events: Events | None
 
-    def candidates(self, rows: Rows) -> Job[tuple[list[Candidate], np.ndarray, SourceNoise | None]]:
+    def candidates(self, rows: Rows) -> Job[tuple[list[Candidate], np.ndarray, _Noise]]:
         """The members for these source rows, each row's agreement with the target, and the largest source's noise."""
         fitter, constants, ids, weights = self.fitter, self.fitter.constants, rows.ids, np.ones(len(rows))
         views = views_of(rows.domain, fitter.target.domain, fitter.units)[: 1 + constants.log_view]
@@ -52,7 +54,7 @@ class Recipe(NamedTuple):
                 parts = parts_of(ids, weights)
                 found.append(Candidate("agreeing source rows", member, predictions, constants.agreeing_share, parts))
         if not usable.any():
-            return found, weights, None
+            return found, weights, (yield from self._noise([], plain))
         pool, plans = (yield from pooled(fitter, views, rows, sources)), list[_Plan]()
         for source in sources:
             prior = constants.corrected_share / len(sources) / (2 if pool else 1)
@@ -60,28 +62,31 @@ class Recipe(NamedTuple):
         if pool:
             plans += self._plans("pooled sources", pool, views, constants.corrected_share / 2)
         informative = [source for source in sources if source.informative]
-        models = [
-            (source, kind, own.process)
-            for source in informative
-            for kind, own in (("", source.views[0]), (", linear", source.linear))
-            if own
-        ]
-        rescaled = [self._by_events(*model, plain, self.events, len(models)) for model in models if self.events]
-        corrected, *others = yield from side_by_side([self._corrected(plans, alone), *rescaled])
-        largest = max(informative, key=lambda source: len(source.rows), default=None)
-        noise = largest and SourceNoise.of(plain, largest, constants)
+        jobs: list[Job] = [self._corrected(plans, alone), self._noise(informative, plain)]
+        corrected, noise, *others = yield from side_by_side([*jobs, *self._by_events(informative, plain)])
         return [*found, *corrected, *others, *self._outside_on_all(rows)], weights, noise
 
     def _name(self, source: Source) -> str:
         return f"source {source.id}" if self.several_sources else "source"
 
-    def _by_events(
-        self, source: Source, kind: str, process: Process, view: View, events: Events, count: int
-    ) -> Job[Candidate]:
-        """One of `count` such members."""
-        fitted = yield from self.fitter.by_events(SourceModel(view, process), events)
-        prior = self.fitter.constants.scarce_share * source.relevance / count * events.scarcity + _LEAST_PRIOR
-        return Candidate(f"{self._name(source)}{kind}, by its events", *fitted, prior, {source.id: 1.0})
+    def _noise(self, sources: list[Source], view: View) -> Job[_Noise]:
+        largest, target = max(sources, key=lambda source: len(source.rows), default=None), self.fitter.target
+        noise = largest and SourceNoise.of(view, largest, self.fitter.constants)
+        return noise, (yield from noise_at(noise, target.X, target.table))
+
+    def _by_events(self, sources: list[Source], view: View) -> list[Job[Candidate]]:
+        """Where events are rare, a member for each model of each source."""
+        if (events := self.events) is None:
+            return []
+        models = [(source, "", source.views[0].process) for source in sources]
+        models += [(source, ", linear", source.linear.process) for source in sources if source.linear]
+
+        def candidate(source: Source, kind: str, process: Process) -> Job[Candidate]:
+            fitted = yield from self.fitter.by_events(SourceModel(view, process), events)
+            prior = self.fitter.constants.scarce_share * source.relevance / len(models) * events.scarcity + _LEAST_PRIOR
+            return Candidate(f"{self._name(source)}{kind}, by its events", *fitted, prior, {source.id: 1.0})
+
+        return [candidate(*model) for model in models]
 
     def _target_only(self, views: list[View]) -> Job[tuple[list[Candidate], dict[str, np.ndarray]]]:
         """A member for each view, and its log evidence."""

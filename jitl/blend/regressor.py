@@ -1,7 +1,7 @@
 """The estimator to reach for: a blend of several ways to borrow from a source, and of none."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Self, overload
 
@@ -16,9 +16,10 @@ from jitl.blend.events import Events
 from jitl.blend.fitting import Fitter, pilot_rows
 from jitl.blend.hand_over import HandOver, hand_over
 from jitl.blend.linear import is_collinear
-from jitl.blend.members import Candidate, JointMember, Member, UserModel
-from jitl.blend.nesting import Nesting, Stacking
-from jitl.blend.noise import SourceNoise
+from jitl.blend.members import Member, UserModel
+from jitl.blend.mixture import Mixture
+from jitl.blend.nesting import Nesting
+from jitl.blend.noise import SourceNoise, noise_at
 from jitl.blend.process import check_memory
 from jitl.blend.recipe import Recipe
 from jitl.blend.report import TransferReport
@@ -33,12 +34,10 @@ from jitl.estimators.base import JitlEstimator, Regressor, WeightingEstimator
 from jitl.estimators.checks import checked_centres, checked_dtype, checked_number
 from jitl.estimators.outside import reads_table
 from jitl.runtime.hardware import Hardware, computing_in
-from jitl.runtime.jobs import Job, fetching, finished, side_by_side
+from jitl.runtime.jobs import finished, side_by_side
 from jitl.runtime.padding import chunks_of
 from jitl.runtime.streaming import Stream
 
-# A member with less of the blend than this is not worth keeping.
-_LEAST_SHARE = 1e-4
 _MOST_SPLITS = 200
 _ROWS_AT_ONCE = 16384
 _LIKELIHOOD = GaussianLikelihood()
@@ -113,7 +112,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
         n_centres = checked_centres(self.n_centers, largest, 0)
         if len(splits) > _MOST_SPLITS:
             raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
-        nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target), self._constants)))
+        nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target), constants)))
         stream = Stream(Hardware.for_fit(n_centres is not None), dtype)
         check_memory(stream, largest, target.X.shape[1], n_centres)
         with computing_in(dtype):
@@ -121,42 +120,50 @@ class TransferRegressor(Regressor, WeightingEstimator):
             fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers, constants, collinear)
             events = Events.of(source.y, target.y, nesting.masks, constants)
             recipe = Recipe(fitter, _user_models(outside, data), len(np.unique(ids)) > 1, events)
-            candidates, agreement, noise = finished(recipe.candidates(source))
-        stacking = _stacking(candidates, nesting, target.y, events, constants)
-        shares = stacking.shares(nesting.final)
-        shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
-        member_shares = {candidate.name: share for candidate, share in zip(candidates, shares.tolist(), strict=True)}
-        outer = hand_over(candidates, shares, source, target.y, constants.trusted_share)
-        kept = [index for index, share in enumerate(shares) if share or (outer and outer.member == index)]
+            candidates, agreement, (noise, noise_at_target) = finished(recipe.candidates(source))
+        scarcity = events.scarcity if events else np.zeros(len(nesting.masks))
+        mixture = Mixture.of(candidates, _LIKELIHOOD, nesting, target.y, scarcity, constants)
+        outer = hand_over(candidates, mixture.shares, source, target.y, constants.trusted_share)
+        kept = [index for index, share in enumerate(mixture.shares) if share or (outer and outer.member == index)]
         report = calibration = None
         if nesting.outer:
-            in_order = isinstance(self.cv, Integral) and groups is None
-            tests, alone = [layer.test for layer in nesting.outer], np.array([not c.sources for c in candidates])
-            held_out = np.array([blend.held_out(nesting.outer) for blend in (stacking, stacking.among(alone))])
-            labels = target.y[tested := np.concatenate(tests)]
-            residuals, varies = labels - held_out[..., 0], bool(np.ptp(labels))
-            by_fold = np.split(residuals[0], np.cumsum([len(rows) for rows in tests[:-1]], dtype=int))
-            wander = drift(by_fold, constants) if in_order and varies else 0.0
-            found = member_shares, _source_shares(candidates, shares, ids), varies
-            report = TransferReport.of(residuals, tested, groups, *found, "order" if wander else dependence)
-            at_rows = finished(_noise_at(noise, target.X, target.table))[tested]
-            calibration = Calibration.of(held_out[0], at_rows, labels, report.n_scored, constants)
-            borrowed = float(events.scarcity[0]) if events and noise else 0.0
-            calibration = calibration._replace(borrowed=borrowed, drift=wander)
-        weights = _row_weights(candidates, shares, ids, agreement)
+            report, calibration = self._assessed(mixture, nesting, ids, groups, dependence, noise_at_target)
+            calibration = calibration._replace(borrowed=float(scarcity[0]) if noise else 0.0)
+        weights = mixture.row_weights(ids, agreement)
         attributes = {
-            "_blend": [(float(shares[index]), candidates[index].member) for index in kept],
+            "_blend": [(float(mixture.shares[index]), candidates[index].member) for index in kept],
             "_beyond": outer and outer._replace(member=kept.index(outer.member)),
             "_label_range": label_range(source.y, target.y, constants),
             "_noise": noise,
             "_calibration": calibration,
             "_report": report,
-            "member_shares_": member_shares,
+            "member_shares_": mixture.member_shares(),
             "weights_": data.at_given_rows(weights * data.n_source / max(1, len(ids))),
             "n_copies_": data.n_copies,
             "path_": "exact" if n_centres is None else "low-rank",
         }
         return self._set_fitted(attributes, data.encoding)
+
+    def _assessed(
+        self,
+        mixture: Mixture,
+        nesting: Nesting,
+        ids: np.ndarray,
+        groups: np.ndarray | None,
+        dependence: str,
+        noise: np.ndarray,
+    ) -> tuple[TransferReport, Calibration]:
+        """What the outer folds show. `noise` is the source's, at the target's rows."""
+        tests, held_out = [layer.test for layer in nesting.outer], mixture.held_out(nesting)
+        y = mixture.stacking.y[tested := np.concatenate(tests)]
+        residuals, varies, wander = y - held_out[..., 0], bool(np.ptp(y)), 0.0
+        # Only then are the folds runs of consecutive rows.
+        if isinstance(self.cv, Integral) and groups is None and varies:
+            wander = drift(np.split(residuals[0], np.cumsum([*map(len, tests)])[:-1]), self._constants)
+        shares = mixture.member_shares(), mixture.source_shares(ids)
+        report = TransferReport.of(residuals, tested, groups, *shares, varies, "order" if wander else dependence)
+        calibration = Calibration.of(held_out[0], noise[tested], y, report.n_scored, self._constants)
+        return report, calibration._replace(drift=wander)
 
     @overload
     def predict(
@@ -196,7 +203,7 @@ class TransferRegressor(Regressor, WeightingEstimator):
 
     def _blended(self, X: np.ndarray, table: Table, spread: bool) -> tuple[np.ndarray, np.ndarray]:
         jobs = [member(X, table, spread) for _, member in self._blend]
-        *each, noise = finished(side_by_side([*jobs, _noise_at(self._noise if spread else None, X, table)]))
+        *each, noise = finished(side_by_side([*jobs, noise_at(self._noise if spread else None, X, table)]))
         blended = _LIKELIHOOD.mixed(np.array([share for share, _ in self._blend]), np.array(each))
         return blended if self._beyond is None else self._beyond(blended, each[self._beyond.member]), noise
 
@@ -254,33 +261,3 @@ def _folded(data: Data, cv: Any, constants: Constants) -> tuple[np.ndarray | Non
     # The user's own splits count every row, so a neighbour stands in for each one that was set aside.
     given = target.rows(np.searchsorted(target.positions, np.arange(data.n_target)).clip(max=len(target) - 1))
     return target.groups, restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target), ""
-
-
-def _noise_at(noise: SourceNoise | None, X: np.ndarray, table: Table) -> Job[np.ndarray]:
-    return fetching(np.ones(len(X))) if noise is None else noise(X, table)
-
-
-def _stacking(
-    candidates: list[Candidate], nesting: Nesting, y: np.ndarray, events: Events | None, constants: Constants
-) -> Stacking:
-    failed = [candidate.name for candidate in candidates if not np.isfinite(candidate.predictions[..., 0]).all()]
-    if failed:
-        raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
-    prior = np.array([np.broadcast_to(candidate.prior, len(nesting.masks)) for candidate in candidates])
-    # Held-out rows without an event cannot tell members apart.
-    scarcity = events.scarcity if events else np.zeros(len(nesting.masks))
-    temperature = constants.temperature / (1 - scarcity).clip(min=1e-9)
-    return Stacking(_LIKELIHOOD, np.array([candidate.predictions for candidate in candidates]), y, prior, temperature)
-
-
-def _source_shares(candidates: Sequence[Candidate], shares: np.ndarray, ids: np.ndarray) -> dict[int, float]:
-    return {i: float(shares @ [c.sources.get(i, 0) for c in candidates]) for i in np.unique(ids).tolist()}
-
-
-def _row_weights(candidates: list[Candidate], shares: np.ndarray, ids: np.ndarray, agreement: np.ndarray) -> np.ndarray:
-    """Each member's share, divided among the source rows as it weighs them, with a mean of 1."""
-    agrees = np.array([bool(c.sources) and isinstance(c.member, JointMember) for c in candidates])
-    _, which, counts = np.unique(ids, return_inverse=True, return_counts=True)
-    evenly = np.array([*_source_shares(candidates, shares * ~agrees, ids).values()]) / counts
-    weights = evenly[which] * len(ids) + shares[agrees].sum() * agreement
-    return weights / weights.mean() if weights.any() else np.ones(len(ids))
