@@ -4,125 +4,178 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.utils.validation import has_fit_parameter
 
-from jitl.blend.constants import Constants
+from jitl.blend.events import Events
 from jitl.blend.fitting import Fitter
 from jitl.blend.forest import Forest
-from jitl.blend.members import Candidate, SourceModel, UserModel
+from jitl.blend.members import Candidate, Process, SourceModel, UserModel
+from jitl.blend.noise import SourceNoise, noise_at
 from jitl.blend.sources import Source, examined, large_sources, parts_of, pooled
 from jitl.blend.views import View, views_of
 from jitl.core.correction import SourcePosterior
-from jitl.data.arguments import blaming
+from jitl.data.arguments import blaming, warn
 from jitl.data.domain import sampled_rows
-from jitl.data.record import Rows
+from jitl.data.record import Rows, joined
 from jitl.runtime.jobs import Job, side_by_side
 
-_WITH_TREES = ", with trees"
+# A member that is yet to be corrected: its name, the job that makes its guess, its prior, and each source's part in it.
+_Plan = tuple[str, Job[tuple[SourceModel, SourcePosterior | None]], float, dict[int, float]]
+# The model of a source's noise, and its values at the target's rows.
+_Noise = tuple[SourceNoise | None, np.ndarray]
+_LEAST_PRIOR = 1e-9
 
 
 class Recipe(NamedTuple):
     fitter: Fitter
     outside: dict[str, UserModel]  # unfitted
     several_sources: bool
+    events: Events | None
 
-    def candidates(self, rows: Rows) -> Job[tuple[list[Candidate], np.ndarray]]:
-        """The members for these source rows, and a weight for each row."""
+    def candidates(self, rows: Rows) -> Job[tuple[list[Candidate], np.ndarray, _Noise]]:
+        """The members for these source rows, each row's agreement with the target, and the largest source's noise."""
         fitter, constants, ids, weights = self.fitter, self.fitter.constants, rows.ids, np.ones(len(rows))
         views = views_of(rows.domain, fitter.target.domain, fitter.units)[: 1 + constants.log_view]
         plain, agrees = views[0], len(ids) > 0 and constants.agreeing_share > 0
-        beside: list[Job] = [self._target_only(views)]
+        beside: list[Job] = [self._target_only(views), self._with_length_scales(plain)]
         beside += [fitter.agreeing(plain, plain.features(rows.X), plain.label_warp(rows.y))] if agrees else []
-        sources, ((found, alone), *agreement) = yield from examined(
+        sources, ((found, alone), learnt, *agreement) = yield from examined(
             fitter, views, large_sources(rows, constants), *beside
         )
+        unrelated = [source.id for source in sources if not source.is_related(constants)]
         # The user's models may see a pattern that ours miss.
-        usable = ~np.isin(ids, [] if self.outside else [source.id for source in sources if not source.related])
+        usable = ~np.isin(ids, [] if self.outside else unrelated)
         if usable.any() and not usable.all():
             # Start again, so that the others do not even shape the units.
-            found, weights[usable] = yield from self.candidates(rows.rows(usable))
-            return found, weights * usable / usable.mean()
-        found = [*self._outside_alone(len(ids) > 0), *found]
+            found, weights[usable], noise = yield from self.candidates(rows.rows(usable))
+            return found, weights * usable / usable.mean(), noise
+        found = [*self._outside_alone(len(ids) > 0, bool(sources)), *found, *learnt]
         for member, predictions, weights in agreement:
-            if np.ptp(rows.y) > 0 and (not sources or any(source.related for source in sources)):
+            if np.ptp(rows.y) > 0 and (not sources or len(unrelated) < len(sources)):
                 parts = parts_of(ids, weights)
                 found.append(Candidate("agreeing source rows", member, predictions, constants.agreeing_share, parts))
         if not usable.any():
-            return found, weights
-        pool, jobs = (yield from pooled(fitter, views, rows, sources)), list[Job[Candidate]]()
+            return found, weights, (yield from self._noise([], plain))
+        pool, plans = (yield from pooled(fitter, views, rows, sources)), list[_Plan]()
         for source in sources:
-            name = f"source {source.id}" if self.several_sources else "source"
             prior = constants.corrected_share / len(sources) / (2 if pool else 1)
-            jobs += self._corrected(name, source, views, alone, prior)
+            plans += self._plans(self._name(source), source, views, prior)
         if pool:
-            jobs += self._corrected("pooled sources", pool, views, alone, constants.corrected_share / 2)
-        # The user's models may not be safe to call from several threads.
-        found += yield from side_by_side(jobs, 1 if self.outside else fitter.stream.policy.threads)
-        for name, estimator in self.outside.items():
-            if has_fit_parameter(estimator.model, "sample_domain"):
-                with blaming(f"members[{name!r}]"):
-                    fitted = fitter.outside(estimator, rows)
-                found.append(Candidate(name, *fitted, constants.agreeing_share, parts_of(ids)))
-        return found, weights
+            plans += self._plans("pooled sources", pool, views, constants.corrected_share / 2)
+        informative = [source for source in sources if source.informative]
+        jobs: list[Job] = [self._corrected(plans, alone), self._noise(informative, plain)]
+        corrected, noise, *others = yield from side_by_side([*jobs, *self._by_events(informative, plain)])
+        return [*found, *corrected, *others, *self._outside_on_all(rows)], weights, noise
+
+    def _name(self, source: Source) -> str:
+        return f"source {source.id}" if self.several_sources else "source"
+
+    def _noise(self, sources: list[Source], view: View) -> Job[_Noise]:
+        largest, target = max(sources, key=lambda source: len(source.rows), default=None), self.fitter.target
+        noise = largest and SourceNoise.of(view, largest, self.fitter.constants)
+        return noise, (yield from noise_at(noise, target.X, target.table))
+
+    def _by_events(self, sources: list[Source], view: View) -> list[Job[Candidate]]:
+        """Where events are rare, a member for each model of each source."""
+        if (events := self.events) is None:
+            return []
+        models = [(source, "", source.views[0].process) for source in sources]
+        models += [(source, ", linear", source.linear.process) for source in sources if source.linear]
+
+        def candidate(source: Source, kind: str, process: Process) -> Job[Candidate]:
+            fitted = yield from self.fitter.by_events(SourceModel(view, process), events)
+            prior = self.fitter.constants.scarce_share * source.relevance / len(models) * events.scarcity + _LEAST_PRIOR
+            return Candidate(f"{self._name(source)}{kind}, by its events", *fitted, prior, {source.id: 1.0})
+
+        return [candidate(*model) for model in models]
 
     def _target_only(self, views: list[View]) -> Job[tuple[list[Candidate], dict[str, np.ndarray]]]:
         """A member for each view, and its log evidence."""
-        fits = yield from side_by_side(self.fitter.corrected(SourceModel(view), None) for view in views)
-        pairs, prior = list(zip(views, fits, strict=True)), self.fitter.constants.target_only_share / len(views)
+        fits = yield from self.fitter.corrected([_ready(SourceModel(view), None) for view in views])
+        pairs = list(zip(views, fits, strict=True))
+        prior = (self.fitter.constants.target_only_share - self._length_scale_prior) / len(views)
         found = [Candidate(f"target only{view.name}", fit[0], fit[1], prior, {}) for view, fit in pairs]
         return found, {view.name: fit[2] for view, fit in pairs}
 
-    def _outside_alone(self, has_source: bool) -> Iterator[Candidate]:
+    @property
+    def _length_scale_prior(self) -> float:
+        constants, sizes = self.fitter.constants, (*self.fitter.target.X.shape, len(self.fitter.nesting.masks))
+        affordable = np.less_equal(sizes, constants.length_scale_limits).all()
+        return constants.target_only_share * constants.length_scale_part if affordable else 0
+
+    def _with_length_scales(self, view: View) -> Job[list[Candidate]]:
+        if not self._length_scale_prior:
+            return []
+        fitted = yield from self.fitter.with_length_scales(view)
+        return [Candidate("target only, length scales", *fitted, self._length_scale_prior, {})]
+
+    def _outside_alone(self, has_source: bool, has_large_source: bool) -> Iterator[Candidate]:
         for name, estimator in self.outside.items():
-            if not (has_source and has_fit_parameter(estimator.model, "sample_domain")):
-                with blaming(f"members[{name!r}]"):
-                    fitted = self.fitter.outside(estimator, None)
-                yield Candidate(f"target only, {name}", *fitted, self.fitter.constants.target_only_share / 2, {})
+            if has_source and estimator.takes_domains:
+                continue
+            with blaming(f"members[{name!r}]"):
+                try:
+                    fitted = self.fitter.outside(estimator)
+                except ValueError as error:
+                    if not has_large_source:
+                        raise
+                    warn(
+                        f"members[{name!r}] cannot fit the target's rows, so it serves only as a source model: {error}"
+                    )
+                    continue
+            yield Candidate(f"target only, {name}", *fitted, self.fitter.constants.target_only_share / 2, {})
 
-    def _corrected(
-        self, name: str, source: Source, views: list[View], alone: dict[str, np.ndarray], prior: float
-    ) -> list[Job[Candidate]]:
-        """A job for each of a source's members. `alone` is the target-only log evidence in each view."""
-        constants, rows, (process, uncertainty) = self.fitter.constants, source.rows, source.views[0].fitted
-        modelled = list(zip(views, source.views, strict=True))[: len(views) if source.informative else 1]
-        # The source has many more labels than the target to say which view suits them.
-        strength = constants.view_evidence * min(len(rows), constants.most_view_rows) / 2
-        likings = softmax(-strength * np.log([own.error for _, own in modelled])) + constants.least_liking
-        liking, plain = {view.name: share for (view, _), share in zip(modelled, likings, strict=True)}, views[0]
-        guesses = {}
-        if source.informative:
-            guesses[""] = SourceModel(plain, process), uncertainty
-            guesses |= {_WITH_TREES: guesses[""]} if constants.trees else {}
-            guesses |= {
-                view.name: (SourceModel(view, own.fitted.process), own.fitted.uncertainty) for view, own in modelled[1:]
-            }
+    def _outside_on_all(self, source: Rows) -> Iterator[Candidate]:
+        given_domains = {name: model for name, model in self.outside.items() if model.takes_domains}
+        stacked = joined(source, self.fitter.target) if given_domains else None
+        for name, estimator in given_domains.items():
+            with blaming(f"members[{name!r}]"):
+                fitted = self.fitter.outside(estimator, stacked)
+            yield Candidate(name, *fitted, self.fitter.constants.agreeing_share, parts_of(source.ids))
+
+    def _plans(self, name: str, source: Source, views: list[View], prior: float) -> list[_Plan]:
+        """A source's members, which share its prior."""
+        constants, rows, plain = self.fitter.constants, source.rows, views[0]
+        guesses = [
+            (view.name, _ready(SourceModel(view, own.process), own.posterior), 1.0)
+            for view, own in zip(views, source.views, strict=False)
+            if source.informative
+        ]
+        if source.linear:
+            linear = _ready(SourceModel(plain, source.linear.process), source.linear.posterior)
+            guesses.append((", linear", linear, constants.linear_odds if self.fitter.collinear else 1))
+        elif source.informative and constants.trees:
+            guesses.insert(1, (", with trees", self._with_trees(plain, source), 1))
+        # The user's models may see a pattern that ours miss, so their priors do not fade.
+        total = sum(weight for *_, weight in guesses) + sum(not model.takes_domains for model in self.outside.values())
+        guesses = [(kind, job, weight * source.relevance) for kind, job, weight in guesses]
         for kind, estimator in self.outside.items():
-            if not has_fit_parameter(estimator.model, "sample_domain"):
+            if not estimator.takes_domains:
                 with blaming(f"members[{kind!r}]"):
-                    guesses[f", {kind}"] = SourceModel(plain, outside=estimator.fitted(rows)), uncertainty
-        prior /= sum(liking[guess.view.name] for guess, _ in guesses.values()) or 1
+                    guess = SourceModel(plain, outside=estimator.fitted(rows))
+                guesses.append((f", {kind}", _ready(guess, (source.linear or source.views[0]).posterior), 1))
+        return [(name + kind, job, prior * weight / total, parts_of(rows.ids)) for kind, job, weight in guesses]
 
-        def candidate(kind: str, guess: SourceModel, doubt: SourcePosterior) -> Job[Candidate]:
-            if kind == _WITH_TREES and guess.outside is None:
-                guess = guess._replace(trees=_trees(plain, rows, constants, self.fitter.stream.policy.threads))
-            member, predictions, evidence = yield from self.fitter.corrected(guess, doubt)
+    def _with_trees(self, view: View, source: Source) -> Job[tuple[SourceModel, SourcePosterior | None]]:
+        constants, own = self.fitter.constants, source.views[0]
+        rows = sampled_rows(len(source.rows), constants.most_tree_rows)
+        Z, z = view.features(source.rows.X[rows]), view.label_warp(source.rows.y[rows])
+        trees = Forest.grown(Z, z, constants.trees, max(2, len(rows) // 4000), self.fitter.stream.policy.threads)
+        return (yield from _ready(SourceModel(view, own.process, trees), own.posterior))
+
+    def _corrected(self, plans: list[_Plan], alone: dict[str, np.ndarray]) -> Job[list[Candidate]]:
+        """`alone` is the target-only log evidence in each view."""
+        # The user's models may not be safe to call from several threads.
+        threads, found = 1 if self.outside else self.fitter.stream.policy.threads, []
+        fits = yield from self.fitter.corrected([job for _, job, *_ in plans], threads)
+        for (name, _, prior, parts), (member, predictions, evidence) in zip(plans, fits, strict=True):
             # Ten held-out errors seldom expose a misleading source, but the marginal likelihood does.
-            trust = np.exp(np.nan_to_num(evidence - alone[guess.view.name], nan=0).clip(-constants.most_distrust, 0))
-            return Candidate(
-                name + kind, member, predictions, trust * prior * liking[guess.view.name], parts_of(rows.ids)
-            )
-
-        return [candidate(kind, *pair) for kind, pair in guesses.items()]
+            gain = np.nan_to_num(evidence - alone[member.guess.view.name], nan=0)
+            trust = np.exp(gain.clip(-self.fitter.constants.most_distrust, 0))
+            found.append(Candidate(name, member, predictions, trust * prior, parts))
+        return found
 
 
-def _trees(view: View, source: Rows, constants: Constants, threads: int) -> Forest:
-    rows = sampled_rows(len(source), constants.most_tree_rows)
-    trees = ExtraTreesRegressor(
-        constants.trees, min_samples_leaf=max(2, len(rows) // 4000), random_state=0, n_jobs=threads
-    )
-    # Labels on a binary grid add up exactly, so that tied splits fall the same way in any units.
-    return Forest.of(
-        trees.fit(view.features(source.X[rows]), (view.label_warp(source.y[rows]) * 2**16).round() / 2**16)
-    )
+def _ready(guess: SourceModel, posterior: SourcePosterior | None) -> Job[tuple[SourceModel, SourcePosterior | None]]:
+    """A job with nothing left to do."""
+    yield from ()
+    return guess, posterior

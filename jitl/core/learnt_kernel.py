@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jitl.core.kernels import squared_distances
-from jitl.core.linalg import inverse_factor
-from jitl.core.precision import precise_jit
+from jitl.core.kernel_algebra import GAUSSIAN, LINEAR, Radial
+from jitl.core.linalg import in_groups, inverse_factor, solve_shifted
+from jitl.core.precision import precise_jit, safe_divide
 
 _LEAST_NOISE = 1e-3
 # Rounds off the exponential kernel's cusp, where its gradient would be infinite.
 _CUSP = 1e-5
+_ROUNDED_EXPONENTIAL = Radial(lambda distances: jnp.exp(-jnp.sqrt(distances + _CUSP)))
 
 
 class LearntKernel(NamedTuple):
@@ -35,9 +36,9 @@ class LearntKernel(NamedTuple):
         return jnp.exp(self.variances[2]) + _LEAST_NOISE
 
     def __call__(self, X: Array, Y: Array) -> Array:
-        distances, variances = squared_distances(X, Y, jnp.exp(-self.relevance)), jnp.exp(self.variances)
-        stationary = variances[0] * jnp.exp(-distances / 2) + variances[1] * jnp.exp(-jnp.sqrt(distances + _CUSP))
-        return stationary + (X * jnp.exp(2 * self.slope)[None]) @ Y.T + 1
+        variances = jnp.exp(self.variances)
+        stationary = (GAUSSIAN * variances[0] + _ROUNDED_EXPONENTIAL * variances[1]).stretched(jnp.exp(-self.relevance))
+        return (stationary + LINEAR.stretched(jnp.exp(-self.slope)) + 1)(X, Y)
 
 
 def _penalised_deviance(
@@ -81,6 +82,25 @@ def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Arra
 
     (kernel, _), (gains, residuals) = lax.scan(step, (prior, adam.init(prior)), (X, y))
     return kernel, jnp.nan_to_num(jnp.nanmean(gains[-3:])), jnp.nan_to_num(residuals[-1])
+
+
+def learn_on_each(X: Array, y: Array, masks: Array, steps: int, at_once: int = 1) -> tuple[LearntKernel, Array, Array]:
+    """A process for each training set in `masks` (sets, M), with a kernel that is learnt on its rows alone.
+
+    Returns the kernels, the coefficients (sets, M) and the means (sets, M), which add to the means of the sets' labels.
+    """
+
+    def fit(mask: Array) -> tuple[LearntKernel, Array, Array]:
+        centred = (y - (mask * y).sum() / mask.sum()) * mask
+        labels = safe_divide(centred, jnp.sqrt((centred**2).sum() / mask.sum()))
+        kernel = learn_kernel(jnp.broadcast_to(X, (steps, *X.shape)), jnp.broadcast_to(labels, (steps, len(y))), mask)[
+            0
+        ]
+        K = kernel(X, X)
+        dual = solve_shifted(K * mask[None] * mask[:, None], jnp.where(mask > 0, kernel.noise, 1), centred)
+        return kernel, dual, K @ dual
+
+    return in_groups(fit, masks, at_once)
 
 
 class Covariance(NamedTuple):
