@@ -29,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("--data", help="a folder of the real tables")
-    parser.add_argument("--rows", type=int, nargs="+", default=[2000, 3990, 20_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[2000, 4000, 20_000])
     parser.add_argument("--models", nargs="+", default=["DITL", "KLITL"])
     options = parser.parse_args()
     start()

@@ -12,7 +12,7 @@ from sklearn.linear_model import RidgeCV
 import jitl
 from benchmarks.common import fit, in_new_process, make_data, mean_squared_error, print_header, print_row, start, timed
 from benchmarks.device import product_rate
-from jitl.data.centres import most_exact_rows
+from jitl.data.centres import MOST_EXACT_ROWS
 from jitl.datasets import TransferSplit, draw_split, load_domains, load_features, threshold_split
 from jitl.runtime import batching
 
@@ -42,7 +42,7 @@ def switch(options: argparse.Namespace) -> None:
     print_header("at the switch", "low-rank error / exact", "low-rank, s", "exact, s")
     domains = load_domains("bike_sharing", options.data)
     for name in options.models or _MODELS:
-        last = most_exact_rows("refitted" if name.endswith("ITL") else None) - 100
+        last = MOST_EXACT_ROWS - 100
         results = np.zeros((options.seeds + 1, 2, 2))
         for seed, (index, rows) in product(range(options.seeds + 1), enumerate((last + 1, last))):
             data = draw_split(*domains, rows, 100, 4000, seed)

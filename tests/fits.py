@@ -7,6 +7,7 @@ import jitl
 from jitl import DITL, KLITL, WeightedKernelRidge
 from jitl.data import centres
 from jitl.shift import kmm
+from jitl.weighting import preconditioned, screening
 from tests.reference import make_data
 
 
@@ -49,6 +50,7 @@ FITS = [
 STREAMED = [(ratio(sigma=[1, 3], n_centers=4), "large target") for ratio in RATIOS]
 # This one's mean weight needs the second solve.
 STREAMED += [(jitl.KMM(sigma=1, ridge=0.01, bound=2, slack=0, n_centers=4), "large target")]
+PRECONDITIONED = [(DITL(), "labelled"), (KLITL(n_centers=60), "labelled")]
 NEURAL = [
     (jitl.OneStepRegressor(network=NETWORK), "labelled"),
     (jitl.DIWRegressor(NETWORK, cv=None), "labelled"),
@@ -61,3 +63,9 @@ def stream_few_rows(setattr):
     setattr(centres, "_FEWEST_SAMPLED", 50)
     setattr(kmm, "MOST_EXACT_ROWS", 50)
     setattr(kmm, "_FEWEST_FINAL_CENTRES", 20)
+
+
+def precondition_few_rows(setattr):
+    setattr(preconditioned, "_FEWEST_PRODUCTS", 0)
+    setattr(preconditioned, "_LEAST_STEPS", -1000)
+    setattr(screening, "_SKETCH_ROWS", (40, 15))

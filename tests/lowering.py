@@ -53,5 +53,6 @@ if __name__ == "__main__":
         fits.answers(fits.fitted(*case))
     jitl.shift_test(*fits.make_data()[:3:2])
     fits.stream_few_rows(setattr)
-    for case in fits.STREAMED:
+    fits.precondition_few_rows(setattr)
+    for case in fits.STREAMED + fits.PRECONDITIONED:
         fits.answers(fits.fitted(*case))

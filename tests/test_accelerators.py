@@ -13,7 +13,18 @@ import jitl
 from jitl import DITL, KLITL, WeightedKernelRidge
 from jitl.runtime import hardware
 from tests import reference
-from tests.fits import FITS, KERNELS, NEURAL, RATIOS, STREAMED, answers, fitted, stream_few_rows
+from tests.fits import (
+    FITS,
+    KERNELS,
+    NEURAL,
+    PRECONDITIONED,
+    RATIOS,
+    STREAMED,
+    answers,
+    fitted,
+    precondition_few_rows,
+    stream_few_rows,
+)
 from tests.reference import fit, make_data, refitted_scores, split_scores
 
 pytestmark = pytest.mark.slow
@@ -52,10 +63,12 @@ def id_of(value):
     return value if isinstance(value, str) else type(value).__name__
 
 
-@pytest.mark.parametrize(("model", "form"), FITS + STREAMED + NEURAL, ids=id_of)
+@pytest.mark.parametrize(("model", "form"), FITS + STREAMED + PRECONDITIONED + NEURAL, ids=id_of)
 def test_an_accelerators_policy_gives_the_same_results(accelerator, monkeypatch, model, form):
     if (model, form) in STREAMED:
         stream_few_rows(monkeypatch.setattr)
+    if (model, form) in PRECONDITIONED:
+        precondition_few_rows(monkeypatch.setattr)
     expected = answers(fitted(model, form))
     accelerator()
     for name, values in answers(fitted(model, form)).items():
@@ -71,6 +84,7 @@ def test_an_accelerators_policy_gives_the_same_results(accelerator, monkeypatch,
         (KLITL(), "labelled", 6),
         (DITL(**KERNELS, eta=np.linspace(1, 2, 5), source_strength=np.linspace(0, 1, 120)), "labelled", 6),
         (DITL(n_centers=20, sigma=[1, 2, 4], ridge=[0.01, 0.1, 1], eta=2), "labelled", 6),
+        *[(*case, 6) for case in PRECONDITIONED],
         *[(ratio(n_centers=8), "labelled", 6) for ratio in RATIOS],
         (jitl.ULSIF(n_centers=8, ridge=np.geomspace(0.01, 1, 400)), "labelled", 6),
         *[(ratio(n_centers=4), "large target", 6) for ratio in RATIOS],
@@ -82,6 +96,8 @@ def test_a_fit_seldom_waits_for_an_accelerator(accelerator, monkeypatch, model, 
     accelerator()
     if streams := form == "large target":
         stream_few_rows(monkeypatch.setattr)
+    if (model, form) in PRECONDITIONED:
+        precondition_few_rows(monkeypatch.setattr)
     waits, fetching, device_get, array = [], [], jax.device_get, type(jax.numpy.zeros(1))
 
     def counted(read):
@@ -114,4 +130,6 @@ def test_every_program_of_every_fit_lowers_for_gpu_and_tpu():
     done = subprocess.run([sys.executable, "-m", "tests.lowering"], capture_output=True, text=True)
     assert not done.returncode, done.stderr[-3000:]
     families = {"ditl_alphas", "density_alphas", "low_rank_duals", "evaluate_settings", "newton_terms", "learn_kernel"}
-    assert families | {"average_corrections", "recombined", "_leaves", "_statistics"} < set(done.stdout.split())
+    assert families | {"average_corrections", "recombined", "_leaves", "_statistics", "preconditioned_lanes"} < set(
+        done.stdout.split()
+    )

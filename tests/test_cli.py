@@ -126,9 +126,20 @@ def test_a_sweep_writes_its_table_and_resumes(tables, monkeypatch):
     assert_allclose(*(model.predict(tables["new"].drop(columns="y")) for model in (best, expected)))
 
 
+def test_a_raced_sweep_lists_its_dropped_settings_last(tables):
+    line = "sweep source.csv target.csv --label y --grid sigma=1:8:6 --grid eta=1:4:3 --grid ridge=0.01:1:4"
+    run(f"{line} --out whole.csv")
+    run(f"{line} --best 2 --tolerance 0.01 --out raced.csv")
+    whole, raced = pd.read_csv("whole.csv"), pd.read_csv("raced.csv")
+    assert (raced["status"] == "dropped").is_monotonic_increasing
+    assert (raced["status"] == "dropped").mean() > 0.5
+    assert_allclose(raced["mean_test_score"][0], whole["mean_test_score"][0], rtol=0.01)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("sweep source.csv target.csv --label y --tolerance 2", "tolerance must be"),
         ("fit source.csv target.csv --label yy", "source.csv has no column 'yy' (--label). Did you mean 'y'?"),
         ("fit source.csv target.csv", "needs --label"),
         ("fit source.csv target.csv --label kind", "source.csv, column 'kind': labels must be numbers"),

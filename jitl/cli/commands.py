@@ -139,10 +139,9 @@ def sweep(options: Namespace) -> None:
     estimator = estimator_of(options.method or "DITL", options.settings)
     problem = Problem.of(estimator, read_sheets(options), options)
     memory = None if options.max_memory is None else options.max_memory * 2**30
+    limits = {"keep": options.best, "tolerance": options.tolerance, "max_memory": memory}
     with output_to_standard_error() if options.distributed else nullcontext():
-        result = jitl.sweep(
-            estimator, problem.X, problem.y, checkpoint=options.checkpoint, max_memory=memory, **problem.data
-        )
+        result = jitl.sweep(estimator, problem.X, problem.y, checkpoint=options.checkpoint, **limits, **problem.data)
     if jax.process_index():
         return
     table = pd.DataFrame({name: column for name, column in result.cv_results.items() if name != "params"})

@@ -120,6 +120,8 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
     _add_training(sweep, (*_TUNED, *_RATIOS), "DITL")
     sweep.add_argument("--out", type=Path, metavar="TABLE", help=table)
     sweep.add_argument("--save", type=Path, metavar="MODEL.npz", help="where to save the best model")
+    sweep.add_argument("--best", type=int, metavar="COUNT", help="race for so many settings, and mark the rest dropped")
+    sweep.add_argument("--tolerance", type=float, default=1e-6, help="of a score, relative (default: %(default)s)")
     sweep.add_argument("--checkpoint", metavar="FOLDER", help="keeps finished work; the same command resumes from it")
     sweep.add_argument("--max-memory", type=float, metavar="GIB", help="for arrays, on each device")
     job = sweep.add_argument_group("several processes").add_argument
@@ -141,6 +143,8 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     given, refuse = vars(options), commands[options.command].error
     if given.get("splits", 2) < 2:
         refuse(f"--splits must be at least 2, got {options.splits}")
+    if given.get("best") is not None and options.best < 1:
+        refuse(f"--best must be at least 1, got {options.best}")
     if not 0 < given.get("confidence", 0.5) < 1:
         refuse(f"--confidence must lie between 0 and 1, such as 0.9; got {options.confidence:g}")
     for name in ("coordinator", "processes", "process_id", "listen"):

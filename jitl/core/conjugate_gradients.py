@@ -114,7 +114,7 @@ def ridge_fits(
 
     def preconditioned(z: Array, u: Array | float) -> Pair:
         """The pair with the same z + B u, and u = Bᵀz."""
-        change = (inverses * (narrow_product(directions, s * z) - u).T[:, None, :]).sum(axis=2).T
+        change = narrow_product((narrow_product(directions, s * z) - u).T[:, None, :], inverses)[:, 0].T
         return z - s * narrow_product(leading, change), u + change
 
     def error_of(x: Array, residual: Pair, misfit: Array, settled: Array | bool) -> Array:

@@ -1,7 +1,5 @@
 """When to leave exact kernel methods for low-rank ones, and which rows then carry the bumps."""
 
-from typing import Literal
-
 import numpy as np
 from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
@@ -16,24 +14,17 @@ _ROWS_PER_CENTRE, _FEWEST_SAMPLED = 8, 8192
 # How many settings are averaged where each costs a pass over more rows than the whole search read.
 MOST_STREAMED_MEMBERS = 6
 
-SourceWeights = Literal["fixed", "refitted"] | None
 
-
-def most_exact_rows(weights: SourceWeights) -> int:
-    """Weights that each fold refits cost the low-rank path a pass each, so the exact one stays ahead for longer."""
-    return round(MOST_EXACT_ROWS * (1.28 if weights == "refitted" else 1))
-
-
-def default_centres(n_source: int, n_target: int, weights: SourceWeights = None) -> int | None:
+def default_centres(n_source: int, n_target: int, fixed_weights: bool = False) -> int | None:
     """How many centres each domain may have, or None where the exact path is the faster.
 
     Under fixed weights, one pass over the source scores all folds of a small target. That affords up to twice the
     centres, and fewer as the source grows, so that the pass costs no more.
     """
-    if n_source + n_target <= most_exact_rows(weights):
+    if n_source + n_target <= MOST_EXACT_ROWS:
         return None
     usual = np.clip(128 * ((_MOST_FEATURES - min(n_source, n_target)) // 128), _MOST_FEATURES // 2, _USUAL_CENTRES)
-    if weights != "fixed" or n_target > min(256, n_source):
+    if not fixed_weights or n_target > min(256, n_source):
         return int(usual)
     eighths = np.floor(8 * np.sqrt(64 * _USUAL_CENTRES / n_source))
     return int(usual * np.clip(eighths / 8, 1, 2))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jitl.data.centres import SourceWeights, default_centres
+from jitl.data.centres import default_centres
 from jitl.runtime.hardware import widest_dtype
 
 
@@ -28,10 +28,10 @@ def checked_number(name: str, value: Any, least: float, most: float) -> float:
     return float(value)
 
 
-def checked_centres(n_centers: Any, n_source: int, n_target: int, weights: SourceWeights = None) -> int | None:
+def checked_centres(n_centers: Any, n_source: int, n_target: int, fixed_weights: bool = False) -> int | None:
     """How many centres each domain may have, or None for the exact path."""
     if n_centers is None:
-        return default_centres(n_source, n_target, weights)
+        return default_centres(n_source, n_target, fixed_weights)
     if isinstance(n_centers, str) and n_centers == "exact":
         return None
     if isinstance(n_centers, bool) or not isinstance(n_centers, Integral) or int(n_centers) < 1:

@@ -117,7 +117,8 @@ class Batcher:
 
         `items` gives the arrays of the items at some indices, and `groups` has one key per item. A batch holds `width`
         items of one group, so its program can compute once what the group shares. `live` is False where the batch is
-        padded, with copies of its first item. The `options` are the program's, but for `bulk`, which picks `bulk_jit`.
+        padded, with copies of its first item. The `options` are the program's, but for `bulk`, which picks `bulk_jit`,
+        and `loops_over`, the rows that each step of a long loop passes over.
         """
         indices, results = zip(*self.rounds(program, shared, items, groups, width, **options), strict=True)
         return jax.tree.map(lambda *parts: merged(list(zip(indices, parts, strict=True))), *results)
@@ -129,7 +130,7 @@ class Batcher:
         items: Callable[[np.ndarray], Any],
         groups: np.ndarray,
         width: int,
-        **options: Hashable,
+        **options: Any,
     ) -> Iterator[tuple[np.ndarray, Any]]:
         """For each round of one batch per device: its items, padded with -1, and the batches' results end to end."""
         batches, count = pack(groups, width), self.mesh.size
@@ -137,6 +138,7 @@ class Batcher:
         firsts: np.ndarray = batches[:, :1].clip(min=0)
         filled: np.ndarray = np.where(batches >= 0, batches, firsts)
         shared, bulk = self.put(shared), bool(options.pop("bulk", False))
+        at_once = min(self._at_once, self.policy.loops_at_once(options.pop("loops_over", 0)))
         run_round = compiled_round(program, tuple(options.items()), self.mesh, bulk)
         layouts = batches.reshape(-1, count * width)
         inputs = (
@@ -150,4 +152,4 @@ class Batcher:
                 results = multihost_utils.process_allgather(jax.block_until_ready(results), tiled=True)
             return self.kept(results)
 
-        return zip(layouts, overlapped(run, inputs, min(self._at_once, len(layouts))), strict=True)
+        return zip(layouts, overlapped(run, inputs, min(at_once, len(layouts))), strict=True)

@@ -58,6 +58,13 @@ class Policy:
         """Much of a program on CPU, and all of its compilation, uses one core."""
         return min(_MOST_THREADS, _cores()) if self.is_cpu and self.n_devices == 1 else 1
 
+    def loops_at_once(self, rows: int) -> int:
+        """Beside another program, XLA's CPU back end holds each step's scratch memory until a loop ends.
+
+        With many rows that comes to gigabytes, and one program's products keep the cores busy anyway.
+        """
+        return self.threads if rows < 3072 else 1
+
     def width(self, work: Work, wanted: int | np.integer, fitting: int) -> int:
         """How many of the `wanted` items to put in a batch, where memory allows `fitting` of them at once."""
         on_cpu, most = _WIDTHS[work]

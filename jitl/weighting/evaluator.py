@@ -31,6 +31,8 @@ _MOST_MEMBERS = 16
 _MOST_PASSES = 3
 # Up to this many rows of one domain, the whole default grid costs little.
 _MOST_UNRACED = 640
+# The bound on a score's error where the user listed no values. It saves a quarter of the steps.
+_SCREENING_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,8 @@ class RidgeEvaluator(Evaluator):
         rest = {name: values for name, values in self.grid.items() if name not in ("sigma", "ridge")}
         rest["source_strength"] = positive
         settings = thinned_product(kernels, rest, defaults if self.weighting else frozenset(), self.space.task)
+        if all(len(values) == 1 or name in defaults for name, values in self.grid.items()):
+            self.ridge.preconditioned.tolerance = _SCREENING_TOLERANCE
         borrowing = finished(self.held_out(self._in_units(settings)))
         if not len(alone):
             return borrowing
@@ -219,7 +223,7 @@ class RidgeEvaluator(Evaluator):
             settings = held_out.scores.settings[usable]
             _, passes = distinct(settings, ["sigma", *self.weighting.parameters])
             borrows = settings["source_strength"] > 0
-            totals = np.bincount(passes, votes * borrows)
+            totals: np.ndarray = np.bincount(passes, votes * borrows)
             # The best setting is fitted whatever its votes.
             totals[passes[0]] += borrows[0]
             votes *= ~borrows | np.isin(passes, np.argsort(-totals, kind="stable")[:_MOST_PASSES])

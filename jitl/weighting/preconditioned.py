@@ -15,7 +15,7 @@ from jitl.tuning.settings import Settings
 from jitl.weighting.workspace import Workspace
 
 # Costs are in steps of one lane. A preconditioner is given a rank at which it costs about this many.
-_SETUP_STEPS = 16
+_SETUP_STEPS = 25
 # The least that a lane takes, and what splitting a kernel takes for each of its leading directions.
 _LEAST_STEPS, _SPLIT_STEPS = 40, 12
 # Below this many products in a step, its other work outweighs them.
@@ -63,6 +63,7 @@ class Preconditioned:
         self._most_kept = min(space.room(size) // 2 - 1, max(_KERNELS_KEPT, _NUMBERS_KEPT // size))
         self.is_usable = self._most_kept > 0 and space.n_rows * products >= _FEWEST_PRODUCTS and self._rank < columns
         self._kept: dict[float, Any] = {}
+        self.tolerance = space.task.tolerance
 
     @property
     def holds_kernels(self) -> bool:
@@ -89,7 +90,7 @@ class Preconditioned:
             rows = space.xp.hstack([source * source_count, folds.train_weights[own] * target_count])
             return Lanes(chosen["ridge"], folds.centre[own], rows, shares[own])
 
-        tried, found = self._solved(settings[setting], lanes, space.task.tolerance, direct_share, part=1)
+        tried, found = self._solved(settings[setting], lanes, self.tolerance, direct_share, part=1)
         if len(tried):
             residuals[setting[tried], fold[tried]] = np.take_along_axis((yield found), folds.left_out[fold[tried]], 1)
         return residuals
@@ -113,27 +114,30 @@ class Preconditioned:
         self, settings: Settings, lanes: Callable[[np.ndarray], Lanes], tolerance: float, direct_share: float, part: int
     ) -> tuple[np.ndarray, Leaf]:
         """The lanes that were worth a try, and that `part` of their results."""
-        space, patience, tried, found = self.space, direct_share * self._direct_steps, [], []
+        space, patience, tried = self.space, direct_share * self._direct_steps, list[np.ndarray]()
+
+        def at_sigma(sigma: float, own: np.ndarray) -> Leaf:
+            width = space.width("preconditioned", 12 * space.n_rows + self._rank**2, len(own))
+            rounds = space.stream.batcher.rounds(
+                preconditioned_lanes,
+                (self._kernel(sigma), space.labels, np.array(tolerance), np.array(int(patience))),
+                lambda which: lanes(own[which]),
+                np.zeros(len(own)),
+                width,
+                loops_over=space.n_rows,
+                at_once=space.stream.steps_at_once(width, space.n_rows * self._rank),
+            )
+            return merged([(places, results[part]) for places, results in rounds])
+
         # Lanes of a like ridge need about as many steps, so they share a batch.
         with np.errstate(divide="ignore", invalid="ignore"):
-            order = np.argsort(settings["ridge"] / settings["source_strength"], kind="stable")
+            order, found = np.argsort(settings["ridge"] / settings["source_strength"], kind="stable"), []
         for sigma in sorted(set(settings["sigma"].tolist()), key=lambda sigma: sigma not in self._kept):
             own = order[(settings["sigma"] == sigma)[order] & (settings["ridge"] > 0)[order]]
             splitting = 0 if sigma in self._kept else _SPLIT_STEPS * self._rank
-            if not self.is_usable or len(own) * (patience - _LEAST_STEPS) <= splitting:
-                continue
-            width = space.width("preconditioned", 12 * space.n_rows + self._rank**2, len(own))
-            shared = self._kernel(sigma), space.labels, np.array(tolerance), np.array(int(patience))
-            rounds = space.stream.batcher.rounds(
-                preconditioned_lanes,
-                shared,
-                lambda which, own=own: lanes(own[which]),  # type: ignore[misc]
-                np.zeros(len(own)),
-                width,
-                at_once=space.stream.steps_at_once(width, space.n_rows * self._rank),
-            )
-            tried.append(own)
-            found.append(merged([(places, results[part]) for places, results in rounds]))
+            if self.is_usable and len(own) * (patience - _LEAST_STEPS) > splitting:
+                tried.append(own)
+                found.append(at_sigma(sigma, own))
         return (np.concatenate(tried), space.xp.concatenate(found)) if tried else (np.arange(0), np.zeros((0, 0)))
 
     def _kernel(self, sigma: float) -> Any:

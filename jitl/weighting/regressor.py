@@ -42,7 +42,7 @@ class KernelRegressor(Regressor, TunedEstimator):
         source, target, scaling = read.source.domain, read.target.domain, read.scaling(self.standardize)
         splits = target_splits(self.cv, target, read.target.groups, None, self._minds_copies)
         n_centres = checked_centres(
-            self.n_centers, len(source.y), len(target.y), "refitted" if self._weighting and len(source.y) else "fixed"
+            self.n_centers, len(source.y), len(target.y), fixed_weights=not (self._weighting and len(source.y))
         )
         task = Task(
             scaling.domain(source),

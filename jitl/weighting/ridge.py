@@ -25,8 +25,8 @@ class WeightedKernelRidge(KernelRegressor):
     cv
         A fold count, a scikit-learn splitter or a list of (train, test) indices, over the labelled target rows.
     n_centers
-        How many rows of each domain carry a bump, on the low-rank path. None takes that path past 3,200 rows (4,096
-        for DITL and KLITL), and "exact" never does.
+        How many rows of each domain carry a bump, on the low-rank path. None takes that path past 3,200 rows, and
+        "exact" never does.
     standardize
         Scale the features, and centre and scale the labels. Hyperparameters are then in those units.
     average
