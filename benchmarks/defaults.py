@@ -4,25 +4,44 @@ import argparse
 import warnings
 from itertools import product
 
+import jax
+
 import jitl
 from benchmarks import peers
-from benchmarks.common import fit, in_new_process, mean_squared_error, print_header, print_row, start, tasks, timed
+from benchmarks.common import (
+    fit,
+    in_new_process,
+    make_data,
+    mean_squared_error,
+    print_header,
+    print_row,
+    start,
+    tasks,
+    timed,
+)
 from jitl.datasets import TransferSplit
 
-_TARGET_ROWS = 100
+_TARGET_ROWS, _LONGEST_REPEATED, _MOST_LOOPED = 100, 30, 50_000
 
 
 def _fits(name: str, splits: list[TransferSplit], with_models: bool) -> tuple[float, list[tuple]]:
     """A first call's seconds, then each task's compiled seconds, test error and model."""
     warnings.simplefilter("ignore")
-    first, found = timed(fit, getattr(jitl, name)(), splits[0])[0], []
+    compiling, firsts, found = list[float](), [], []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, seconds, **_: compiling.append(seconds * event.endswith("backend_compile_duration"))
+    )
     for data in splits:
+        compiling.clear()
         seconds, model = timed(fit, getattr(jitl, name)(), data)
-        # A task of another shape compiles a few programs more. A long fit is not worth repeating for that.
-        if data is not splits[0] and seconds < 15:
+        firsts.append(seconds)
+        if seconds < _LONGEST_REPEATED:
             seconds, model = timed(fit, getattr(jitl, name)(), data)
+        elif not with_models:
+            # Compilation overlaps other work, so this favours the earlier commit.
+            seconds -= sum(compiling)
         found.append((seconds, mean_squared_error(model, data), model if with_models else None))
-    return first, found
+    return firsts[0], found
 
 
 def main() -> None:
@@ -31,23 +50,30 @@ def main() -> None:
     parser.add_argument("--data", help="a folder of the real tables")
     parser.add_argument("--rows", type=int, nargs="+", default=[2000, 4000, 20_000])
     parser.add_argument("--models", nargs="+", default=["DITL", "KLITL"])
+    parser.add_argument("--features", type=int, help="one synthetic task of this width, in place of the usual ones")
     options = parser.parse_args()
     start()
     peers.start_workers()
     then = options.commit
-    print_header("fit", "task", "N", "s", f"{then}, s", "ratio", "error / its", "loop / ours", "first call, s", "then")
-    for name, rows in product(options.models, options.rows):
-        splits = tasks(rows, _TARGET_ROWS, options.data)
-        (first, ours), (earlier_first, earlier) = (
-            in_new_process(_fits, name, list(splits.values()), commit is None, repeats=0, commit=commit).result
+    names = ["fit", "task", "N", "s", f"{then}, s", "ratio", "error", "its", "loop / ours", "first call, s", "GiB"]
+    print_header(*names)
+    for rows, name in product(options.rows, options.models):
+        if options.features:
+            splits = {f"{options.features} features": make_data(rows, _TARGET_ROWS, options.features)}
+        else:
+            splits = tasks(rows, _TARGET_ROWS, options.data)
+        now, earlier = (
+            in_new_process(_fits, name, list(splits.values()), commit is None, repeats=0, commit=commit)
             for commit in (None, then)
         )
-        firsts: tuple = (first, earlier_first)
-        for (task, data), (seconds, error, model), before in zip(splits.items(), ours, earlier, strict=True):
-            loop = (peers.ridge if name == "WeightedKernelRidge" else peers.weighted_ridge)(model, data)[1]
-            ratios = f"{before[0] / seconds:.1f}x", f"{error / before[1]:.3f}", f"{loop / seconds:.0f}x"
-            print_row(name, task, f"{len(data.y_source):,}", seconds, before[0], *ratios, *firsts)
-            firsts = ("", "")
+        once: tuple = (now.result[0], now.peak_gib)
+        for (task, data), ours, before in zip(splits.items(), now.result[1], earlier.result[1], strict=True):
+            (seconds, error, model), count = ours, len(data.y_source)
+            peer = peers.ridge if name == "WeightedKernelRidge" else peers.weighted_ridge
+            loop = f"{peer(model, data)[1] / seconds:.0f}x" if count <= _MOST_LOOPED else ""
+            ratio = f"{before[0] / seconds:.1f}x"
+            print_row(name, task, f"{count:,}", seconds, before[0], ratio, error, before[1], loop, *once)
+            once = ("", "")
 
 
 if __name__ == "__main__":
