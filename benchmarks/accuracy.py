@@ -47,7 +47,10 @@ def main() -> None:
     for name, task in TASKS.items():
         errors = np.zeros(1 + len(MODELS))
         for data in map(task, range(options.seeds)):
-            models = [WeightedKernelRidge().fit(data.X_target, data.y_target), *(fit(m, data) for m in MODELS.values())]
+            models = [
+                WeightedKernelRidge(average=False).fit(data.X_target, data.y_target),
+                *(fit(m, data) for m in MODELS.values()),
+            ]
             errors += [mean_squared_error(model, data) for model in models]
         print_row(name, *(f"{ratio:.2f}" for ratio in errors[1:] / errors[0]))
 

@@ -9,7 +9,7 @@ from jitl import ImportanceWeighted, OneStepRegressor, WeightedKernelRidge
 
 # Each model, and its published test error with the standard deviation over trials.
 MODELS = {
-    "ERM": (WeightedKernelRidge(), "0.0517 (0.0300)"),
+    "ERM": (WeightedKernelRidge(average=False), "0.0517 (0.0300)"),
     "flattened": (ImportanceWeighted(), "0.0198 (0.0151)"),
     "relative": (ImportanceWeighted(weighting="relative"), "0.0142 (0.0071)"),
     "one-step, squared": (OneStepRegressor(), "0.0140 (0.0058)"),

@@ -45,7 +45,7 @@ def real_tasks(folder: str | None) -> dict[str, Task]:
 
 
 def target_only(data: TransferSplit) -> float:
-    return mean_squared_error(WeightedKernelRidge().fit(data.X_target, data.y_target), data)
+    return mean_squared_error(WeightedKernelRidge(average=False).fit(data.X_target, data.y_target), data)
 
 
 def with_domain_column(model: Any, data: TransferSplit) -> np.ndarray:

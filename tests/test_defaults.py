@@ -1,12 +1,14 @@
 """What a user who sets nothing can rely on."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import FitFailedWarning
 
 from jitl import DITL, KLITL, WeightedKernelRidge
-from tests.reference import FIXED, fit, make_data, with_target_rows
+from tests.reference import FIXED, fit, kernel, make_data, with_target_rows
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.FitFailedWarning")
 every_method = pytest.mark.parametrize("method", [WeightedKernelRidge, DITL, KLITL])
@@ -157,3 +159,18 @@ def test_a_vanished_weight_function_is_not_silent(data):
 def test_the_papers_all_zero_weights_are_not_silent(data):
     with pytest.warns(UserWarning, match="Every source weight is 0"):
         fit(DITL(procedure="paper"), AWKWARD["far source"](data))
+
+
+def test_one_small_domain_does_as_well_as_kernel_ridge_by_leave_one_out(rng):
+    errors = np.zeros(2)
+    for X in rng.normal(size=(30, 230, 3)):
+        y = np.sin(X[:, 0]) + 0.5 * X[:, 1] + 0.2 * rng.normal(size=230)
+        fits = []
+        for sigma, ridge in product([1, 2, 4, 8, 16], np.logspace(-4, 1, 6)):
+            K = kernel(X, X[:30], sigma)
+            inverse = np.linalg.inv(K[:30] + ridge * np.eye(30))
+            dual = inverse @ (y[:30] - y[:30].mean())
+            fits.append((np.mean((dual / np.diag(inverse)) ** 2), K[30:] @ dual + y[:30].mean()))
+        ours = WeightedKernelRidge().fit(X[:30], y[:30]).predict(X[30:])
+        errors += [np.mean((found - y[30:]) ** 2) for found in (ours, min(fits, key=lambda fit: fit[0])[1])]
+    assert errors[0] < errors[1]

@@ -10,7 +10,9 @@ import jitl
 from jitl import DITL, KLITL, WeightedKernelRidge, core
 from jitl.core.conjugate_gradients import ridge_fits
 from jitl.core.split_kernel import split_features, split_kernel
+from jitl.data.domain import Domain
 from jitl.weighting import evaluator, preconditioned, screening
+from jitl.weighting.task import Task
 from tests import reference
 from tests.reference import fit, kernel, make_data, refitted_scores, split_scores
 
@@ -125,6 +127,17 @@ def test_a_sketch_finds_the_kernels_and_its_scores_are_never_listed(monkeypatch,
     for index in (0, 20, 50):
         alone = fit(method(**results["params"][index]), data)
         assert_allclose(split_scores(results)[index], split_scores(alone.cv_results_)[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("weighty", [20, 200, 1000])
+def test_a_sketch_keeps_the_weights_size_and_the_few_tested_rows(rng, weighty):
+    X, y, splits = rng.normal(size=(2000, 2)), np.zeros(2000), [(np.arange(597), np.arange(597, 600))]
+    source, target = Domain(X, y, 3.0 * (np.arange(2000) < weighty)), Domain(X[:600], y[:600], np.ones(600))
+    sketch = screening.sketched(Task(source, target, splits, True, np.dtype(float)))
+    assert (sketch is None) == (weighty < 896)
+    if sketch:
+        assert_allclose(sketch.source.weights.mean(), 3)
+        assert len(sketch.splits[0][1]) == 3
 
 
 def test_every_combination_of_the_users_own_values_is_scored(data):

@@ -7,6 +7,9 @@ from scipy.stats import norm
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 
 from jitl import TransferRegressor
 from jitl.blend.calibration import Calibration, label_range
@@ -153,6 +156,9 @@ def test_intervals_allow_for_drift(rng):
     coverage = []
     for X in rng.normal(size=(6, 75, 3)):
         y = X[:, 0] + np.arange(75) / 15 + 0.3 * rng.normal(size=75)
+        if len(coverage) % 2:
+            # One copied row must not hide it.
+            X[1], y[1] = X[0], y[0]
         model = TransferRegressor().fit(X[:50], y[:50])
         coverage.append(covered(model, X[50:], y[50:]).mean())
         assert model.report().dependence == "order"
@@ -162,5 +168,36 @@ def test_intervals_allow_for_drift(rng):
 def test_independent_rows_show_no_dependence(rng):
     for rows in (15, 50):
         tables = [rng.lognormal(size=(rows, 2 + trial % 4)) for trial in range(200)]
-        assert sum(replicates(X, Constants()) is not None for X in tables) <= 2
+        assert sum(replicates(X, X[:0], Constants()) is not None for X in tables) <= 2
         assert sum(drift(np.split(X[:, 0], 5), Constants()) > 0 for X in tables) <= 2
+
+
+def test_sites_that_the_source_shares_are_no_replicates(rng):
+    X = rng.normal(size=(8, 2))[rng.integers(0, 8, 240)] + 0.01 * rng.normal(size=(240, 2))
+    assert replicates(X[200:], X[:200] + 5, Constants()) is not None
+    assert replicates(X[200:], X[:200], Constants()) is None
+
+
+def test_rare_events_leave_room_in_the_targets_own_units(rng):
+    X, y = rng.normal(size=(240, 3)), np.zeros(240)
+    y[:16] = 1
+    unseen = fitted(X, y, 200, 40)
+    assert 0 < unseen.predict(X).mean() < 0.08
+    assert (unseen.predict_interval(X, 0.99)[:, 1] > 0.2).all()
+    y = 1.0 * (X[:, 0] > 1.2)
+    y[:200] *= 1000
+    assert np.median(fitted(X, y, 200, 40).predict(X, return_std=True)[1]) < 1
+
+
+def test_an_interval_beyond_a_bound_keeps_a_width(rng):
+    X = rng.normal(size=(240, 3))
+    low, high = fitted(X, 12 + 3 * X[:, 0] + 0.3 * rng.normal(size=240), 200, 40).predict_interval([[-9, 0, 0]])[0]
+    assert low == 0 < high
+
+
+def test_a_member_without_deviations_may_take_the_whole_blend(rng):
+    X = rng.normal(size=(4, 540, 3))
+    y = X[..., 0] * X[..., 1] + 0.01 * rng.normal(size=(4, 540))
+    members = [make_pipeline(PolynomialFeatures(), LinearRegression())]
+    models = [TransferRegressor(members=members).fit(X[i, :40], y[i, :40]) for i in range(4)]
+    assert np.mean([covered(model, X[i, 40:], y[i, 40:]) for i, model in enumerate(models)]) > 0.84

@@ -121,6 +121,14 @@ def test_another_likelihood_stacks_through_the_same_nesting():
     assert_allclose(stacking.held_out(nesting.outer), np.tile([0.7, 0.3], (2000, 1)), atol=2e-3)
 
 
+def test_kernels_take_lists_and_jit_and_have_slopes_at_equal_rows(x64, rng):
+    X = rng.normal(size=(5, 2))
+    for kernel in (core.GAUSSIAN, core.EXPONENTIAL, core.LINEAR):
+        assert_allclose(jax.jit(kernel.stretched([2, 2]))(X, X), kernel(X / 2, X / 2))
+        slope = jax.grad(lambda scale, kernel=kernel: kernel.stretched(scale)(X, X).sum())(2.0)
+        assert_allclose(slope, (kernel.stretched(2.001)(X, X) - kernel.stretched(1.999)(X, X)).sum() / 0.002, rtol=1e-4)
+
+
 def test_composed_kernels_equal_scikit_learns(x64, explicit_ranks, rng):
     X, Y, scales = rng.normal(size=(7, 3)), rng.normal(size=(5, 3)), np.array([0.5, 1, 2])
     ours = (2 * core.GAUSSIAN + core.EXPONENTIAL).stretched(scales) * core.LINEAR + core.GAUSSIAN.stretched(3) + 1

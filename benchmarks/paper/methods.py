@@ -36,7 +36,7 @@ def _pooled(data: TransferSplit, dtype: str, weights: np.ndarray | None = None) 
 
 # Each maps a split and the kernel searches' dtype to a fitted model.
 METHODS: dict[str, Callable[[TransferSplit, str], Any]] = {
-    REFERENCE: lambda data, _: jitl.WeightedKernelRidge().fit(data.X_target, data.y_target),
+    REFERENCE: lambda data, _: jitl.WeightedKernelRidge(average=False).fit(data.X_target, data.y_target),
     "KRR (S)": lambda data, dtype: jitl.WeightedKernelRidge(dtype=dtype).fit(data.X_source, data.y_source),
     POOLED: _pooled,
     "FS-KRR": lambda data, dtype: fit(jitl.FeatureAugmentedRidge(average=False, dtype=dtype), data),

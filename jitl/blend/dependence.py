@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import cdist
 
 from jitl.blend.constants import Constants
 from jitl.data.domain import sampled_rows
@@ -11,15 +12,17 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 15, 2048, 32
 _FEWEST_VALUES, _FEWEST_GROUPS = 8, 5
 
 
-def replicates(X: np.ndarray, constants: Constants) -> np.ndarray | None:
+def replicates(X: np.ndarray, X_source: np.ndarray, constants: Constants) -> np.ndarray | None:
     """Numbers the rows by group, if many are far closer to a few others than the groups are. No label is read."""
     if not _FEWEST_ROWS <= len(X) <= _MOST_ROWS:
         return None
     fine = np.flatnonzero((np.diff(np.sort(X, axis=0), axis=0) > 0).sum(axis=0) + 1 >= _FEWEST_VALUES)
     if len(fine) < 2:
         return None
-    X = X[:, fine[sampled_rows(len(fine), _MOST_COLUMNS)]]
-    merges = linkage((X - X.min(axis=0)) / np.ptp(X, axis=0), "single")
+    columns = fine[sampled_rows(len(fine), _MOST_COLUMNS)]
+    X, others = X[:, columns], X_source[sampled_rows(len(X_source), _MOST_ROWS)][:, columns]
+    X, others = ((rows - X.min(axis=0)) / np.ptp(X, axis=0) for rows in (X, others))
+    merges = linkage(X, "single")
     heights, last = merges[:, 2], np.arange(int(constants.replicate_share * len(X)), len(X) - _FEWEST_GROUPS)
     # A tenth of the groups may lie close together by chance, and fill the gap.
     beyond = heights[last + 1 + (len(X) - last) // 10]
@@ -27,7 +30,9 @@ def replicates(X: np.ndarray, constants: Constants) -> np.ndarray | None:
         groups = fcluster(merges, height, "distance") - 1
         # One crowd, such as the bulk beside a long tail or a row of all zeros, is no set of replicates.
         if np.bincount(groups).max() <= len(X) / 4:
-            return groups
+            # Where the source's rows fall in the same places, such as a few sites, new rows will too.
+            recur = len(others) > len(X) and np.median(cdist(others, X).min(axis=1)) <= height
+            return None if recur else groups
     return None
 
 

@@ -13,6 +13,7 @@ from jitl.blend.constants import Constants
 class Events(NamedTuple):
     baseline: float  # the label of a row without an event
     size: float  # of the source's mean event, from the baseline
+    spread: float  # the source's mean absolute deviation
     scarcity: np.ndarray  # (sets,): 1 for a training set without an event, and 0 for one with plenty or unlike labels
 
     @classmethod
@@ -25,9 +26,19 @@ class Events(NamedTuple):
             return None
         size, counts = float((y_source - baseline)[y_source != baseline].mean()), (masks & (y != baseline)).sum(axis=1)
         alike = (2 * counts <= masks.sum(axis=1)) & ~(masks & ((y - baseline) / size < 0)).any(axis=1)
-        return cls(baseline, size, alike * np.exp(-counts / constants.telling_events))
+        spread = float(np.abs(y_source - y_source.mean()).mean())
+        return cls(baseline, size, spread, alike * np.exp(-counts / constants.telling_events))
 
     def rates(self, y: np.ndarray, guess: np.ndarray, masks: np.ndarray, constants: Constants) -> np.ndarray:
         """Each set's events over those that the guess expects: a Poisson rate's posterior mean, from a gamma prior."""
         seen, expected = (masks @ ((labels - self.baseline) / self.size).clip(min=0) for labels in (y, guess))
         return (constants.prior_events + seen) / (constants.prior_events + expected)
+
+    def unseen(self, y: np.ndarray, has_noise: bool) -> float:
+        """The multiple of the source's noise, or else the noise itself, that stands for events yet to be seen.
+
+        The target's own events may be in smaller units. A few say little about their size, hence the margin.
+        """
+        sizes = (y[y != self.baseline] - self.baseline) / self.size
+        unit = min(1, np.abs(sizes).mean() * (1 + 4 / len(sizes))) if len(sizes) else 1
+        return float(self.scarcity[0] * unit * (1 if has_noise else self.spread))

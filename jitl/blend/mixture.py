@@ -35,7 +35,11 @@ class Mixture(NamedTuple):
         temperature = constants.temperature / (1 - scarcity).clip(min=1e-9)
         stacking = Stacking(likelihood, np.array([c.predictions for c in candidates]), y, prior, temperature)
         shares = stacking.shares(nesting.final)
-        shares = np.where(shares >= _LEAST_SHARE, shares, 0) / shares[shares >= _LEAST_SHARE].sum()
+        kept, states = shares >= _LEAST_SHARE, ~np.isnan(stacking.predictions[:, 0, 0]).any(axis=1)
+        if states.any() and not (kept & states).any():
+            # The outer folds take their deviations from such members however small their shares, so one must stay.
+            kept[np.flatnonzero(states)[shares[states].argmax()]] = True
+        shares = np.where(kept, shares.clip(min=1e-12), 0) / shares[kept].sum()
         return cls(candidates, shares, stacking)
 
     def held_out(self, nesting: Nesting) -> np.ndarray:

@@ -54,7 +54,8 @@ class Recipe(NamedTuple):
                 parts = parts_of(ids, weights)
                 found.append(Candidate("agreeing source rows", member, predictions, constants.agreeing_share, parts))
         if not usable.any():
-            return found, weights, (yield from self._noise([], plain))
+            rates = yield from side_by_side(self._by_events([], rows, plain))
+            return [*found, *rates], weights, (yield from self._noise([], plain))
         pool, plans = (yield from pooled(fitter, views, rows, sources)), list[_Plan]()
         for source in sources:
             prior = constants.corrected_share / len(sources) / (2 if pool else 1)
@@ -63,7 +64,7 @@ class Recipe(NamedTuple):
             plans += self._plans("pooled sources", pool, views, constants.corrected_share / 2)
         informative = [source for source in sources if source.informative]
         jobs: list[Job] = [self._corrected(plans, alone), self._noise(informative, plain)]
-        corrected, noise, *others = yield from side_by_side([*jobs, *self._by_events(informative, plain)])
+        corrected, noise, *others = yield from side_by_side([*jobs, *self._by_events(informative, rows, plain)])
         return [*found, *corrected, *others, *self._outside_on_all(rows)], weights, noise
 
     def _name(self, source: Source) -> str:
@@ -74,19 +75,23 @@ class Recipe(NamedTuple):
         noise = largest and SourceNoise.of(view, largest, self.fitter.constants)
         return noise, (yield from noise_at(noise, target.X, target.table))
 
-    def _by_events(self, sources: list[Source], view: View) -> list[Job[Candidate]]:
-        """Where events are rare, a member for each model of each source."""
+    def _by_events(self, sources: list[Source], rows: Rows, view: View) -> list[Job[Candidate]]:
+        """Where events are rare, a member for each model of each source or, failing that, for the mean of all `rows`."""
         if (events := self.events) is None:
             return []
+
+        def candidate(name: str, process: Process | None, trust: float, parts: dict[int, float]) -> Job[Candidate]:
+            fitted = yield from self.fitter.by_events(SourceModel(view, process), events)
+            prior = self.fitter.constants.scarce_share * trust * events.scarcity + _LEAST_PRIOR
+            return Candidate(f"{name}, by its events", *fitted, prior, parts)
+
         models = [(source, "", source.views[0].process) for source in sources]
         models += [(source, ", linear", source.linear.process) for source in sources if source.linear]
-
-        def candidate(source: Source, kind: str, process: Process) -> Job[Candidate]:
-            fitted = yield from self.fitter.by_events(SourceModel(view, process), events)
-            prior = self.fitter.constants.scarce_share * source.relevance / len(models) * events.scarcity + _LEAST_PRIOR
-            return Candidate(f"{self._name(source)}{kind}, by its events", *fitted, prior, {source.id: 1.0})
-
-        return [candidate(*model) for model in models]
+        found = [
+            candidate(self._name(source) + kind, process, source.relevance / len(models), {source.id: 1.0})
+            for source, kind, process in models
+        ]
+        return found or [candidate("source", None, 1, parts_of(rows.ids))]
 
     def _target_only(self, views: list[View]) -> Job[tuple[list[Candidate], dict[str, np.ndarray]]]:
         """A member for each view, and its log evidence."""

@@ -121,14 +121,17 @@ class TransferRegressor(Regressor, WeightingEstimator):
             events = Events.of(source.y, target.y, nesting.masks, constants)
             recipe = Recipe(fitter, _user_models(outside, data), len(np.unique(ids)) > 1, events)
             candidates, agreement, (noise, noise_at_target) = finished(recipe.candidates(source))
-        scarcity = events.scarcity if events else np.zeros(len(nesting.masks))
-        mixture = Mixture.of(candidates, _LIKELIHOOD, nesting, target.y, scarcity, constants)
+            scarcity = events.scarcity if events else np.zeros(len(nesting.masks))
+            mixture = Mixture.of(candidates, _LIKELIHOOD, nesting, target.y, scarcity, constants)
+            report = calibration = None
+            if nesting.outer:
+                in_runs = isinstance(self.cv, Integral) and target.groups is None and not dependence
+                report, calibration = self._assessed(
+                    mixture, nesting, ids, groups, dependence, noise_at_target, in_runs
+                )
+                calibration = calibration._replace(borrowed=events.unseen(target.y, bool(noise)) if events else 0.0)
         outer = hand_over(candidates, mixture.shares, source, target.y, constants.trusted_share)
         kept = [index for index, share in enumerate(mixture.shares) if share or (outer and outer.member == index)]
-        report = calibration = None
-        if nesting.outer:
-            report, calibration = self._assessed(mixture, nesting, ids, groups, dependence, noise_at_target)
-            calibration = calibration._replace(borrowed=float(scarcity[0]) if noise else 0.0)
         weights = mixture.row_weights(ids, agreement)
         attributes = {
             "_blend": [(float(mixture.shares[index]), candidates[index].member) for index in kept],
@@ -152,14 +155,17 @@ class TransferRegressor(Regressor, WeightingEstimator):
         groups: np.ndarray | None,
         dependence: str,
         noise: np.ndarray,
+        in_runs: bool,
     ) -> tuple[TransferReport, Calibration]:
-        """What the outer folds show. `noise` is the source's, at the target's rows."""
+        """What the outer folds show. `noise` is the source's, at the target's rows. Folds may be `in_runs` of rows."""
         tests, held_out = [layer.test for layer in nesting.outer], mixture.held_out(nesting)
         y = mixture.stacking.y[tested := np.concatenate(tests)]
         residuals, varies, wander = y - held_out[..., 0], bool(np.ptp(y)), 0.0
-        # Only then are the folds runs of consecutive rows.
-        if isinstance(self.cv, Integral) and groups is None and varies:
-            wander = drift(np.split(residuals[0], np.cumsum([*map(len, tests)])[:-1]), self._constants)
+        if in_runs and varies:
+            # Copies of a row have one error, which would pass for a drift.
+            first = np.isin(tested, tested if groups is None else np.unique(groups, return_index=True)[1])
+            folds = np.repeat(np.arange(len(tests)), [*map(len, tests)])
+            wander = drift([residuals[0, first & (folds == fold)] for fold in range(len(tests))], self._constants)
         shares = mixture.member_shares(), mixture.source_shares(ids)
         report = TransferReport.of(residuals, tested, groups, *shares, varies, "order" if wander else dependence)
         calibration = Calibration.of(held_out[0], noise[tested], y, report.n_scored, self._constants)
@@ -186,8 +192,10 @@ class TransferRegressor(Regressor, WeightingEstimator):
         """The values (rows, quantiles) below which these shares of new target labels fall."""
         levels = [checked_number("quantiles", level, 1e-9, 1 - 1e-9) for level in np.ravel(quantiles).tolist()]
         calibration = self._calibrated()
-        found = calibration.quantiles(*self._distributions(self._checked_table(X), True), np.array(levels))
-        return found.clip(*self._label_range)
+        predictions, noise = self._distributions(self._checked_table(X), True)
+        # A mean far beyond a bound would otherwise leave an interval of no width.
+        predictions[:, 0] = predictions[:, 0].clip(*self._label_range)
+        return calibration.quantiles(predictions, noise, np.array(levels)).clip(*self._label_range)
 
     def predict_interval(self, X: ArrayLike, confidence: float = 0.9) -> np.ndarray:
         """The lower and upper ends (rows, 2) of intervals that hold this share of new target labels."""
@@ -250,12 +258,12 @@ def _folded(data: Data, cv: Any, constants: Constants) -> tuple[np.ndarray | Non
     """The target's groups and splits, and "replicates" if the groups are those."""
     target = data.target
     if isinstance(cv, Integral):
-        groups, dependence = target.groups, ""
-        if groups is None:
-            groups, near = copies(target.X, target.y), replicates(target.X, constants)
-            if near is not None and (groups is None or near.max() < groups.max()):
-                groups, dependence = near, "replicates"
-        return groups, target_splits(cv, target.domain, groups), dependence
+        if target.groups is not None:
+            return target.groups, target_splits(cv, target.domain, target.groups), ""
+        same, near = copies(target.X, target.y), replicates(target.X, data.source.X, constants)
+        if near is not None and (same is None or near.max() < same.max()):
+            return near, target_splits(cv, target.domain, near), "replicates"
+        return same, target_splits(cv, target.domain, None), ""
     if len(target) == data.n_target:
         return target.groups, target_splits(cv, target.domain, target.groups), ""
     # The user's own splits count every row, so a neighbour stands in for each one that was set aside.

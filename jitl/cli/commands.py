@@ -19,6 +19,7 @@ from jitl.files.tables.rows import without_notes, without_totals
 from jitl.files.tables.sheet import Sheet
 from jitl.files.tables.writing import write_rows, write_table
 from jitl.runtime.cluster import join_job, output_to_standard_error
+from jitl.tuning.scores import TOLERANCE
 
 _KIND_NOTES = {"category": " (text)", "date": " (date)", "duration": " (time)", "unused": " (not used)"}
 
@@ -139,7 +140,8 @@ def sweep(options: Namespace) -> None:
     estimator = estimator_of(options.method or "DITL", options.settings)
     problem = Problem.of(estimator, read_sheets(options), options)
     memory = None if options.max_memory is None else options.max_memory * 2**30
-    limits = {"keep": options.best, "tolerance": options.tolerance, "max_memory": memory}
+    tolerance = TOLERANCE if options.tolerance is None else options.tolerance
+    limits = {"keep": options.best, "tolerance": tolerance, "max_memory": memory}
     with output_to_standard_error() if options.distributed else nullcontext():
         result = jitl.sweep(estimator, problem.X, problem.y, checkpoint=options.checkpoint, **limits, **problem.data)
     if jax.process_index():
@@ -148,7 +150,8 @@ def sweep(options: Namespace) -> None:
     if options.save:
         problem.save(result.best_estimator, options.save)
     write_table(table.sort_values("rank_test_score", kind="stable"), options.out)
-    print(f"The best of {len(table):,} settings: {_described(result.best_params)}", file=sys.stderr)
+    scored = (table["status"] != "dropped").sum()
+    print(f"The best of {scored:,} settings: {_described(result.best_params)}", file=sys.stderr)
 
 
 def demo(options: Namespace) -> None:

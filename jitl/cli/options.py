@@ -121,7 +121,7 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
     sweep.add_argument("--out", type=Path, metavar="TABLE", help=table)
     sweep.add_argument("--save", type=Path, metavar="MODEL.npz", help="where to save the best model")
     sweep.add_argument("--best", type=int, metavar="COUNT", help="race for so many settings, and mark the rest dropped")
-    sweep.add_argument("--tolerance", type=float, default=1e-6, help="of a score, relative (default: %(default)s)")
+    sweep.add_argument("--tolerance", type=float, help="of a score, relative to its size")
     sweep.add_argument("--checkpoint", metavar="FOLDER", help="keeps finished work; the same command resumes from it")
     sweep.add_argument("--max-memory", type=float, metavar="GIB", help="for arrays, on each device")
     job = sweep.add_argument_group("several processes").add_argument

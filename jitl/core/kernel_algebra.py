@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jitl.core.kernels import squared_distances
+from jitl.core.kernels import gaussian, squared_distances
+from jitl.core.precision import safe_sqrt
 
 
 class Kernel:
@@ -40,7 +41,7 @@ class Kernel:
 
     def stretched(self, length_scale: ArrayLike) -> "Kernel":
         """With one length scale, or one for each column."""
-        return Kernel(lambda X, Y: self(*(rows / jnp.reshape(length_scale, (1, -1)) for rows in (X, Y))))
+        return Kernel(lambda X, Y: self(*(rows / jnp.asarray(length_scale).reshape(1, -1) for rows in (X, Y))))
 
     def additive(self) -> "Kernel":
         """The sum of this kernel on each column alone."""
@@ -52,7 +53,7 @@ class Kernel:
         return Kernel(matrix)
 
 
-@dataclass
+@dataclass(eq=False)
 class Radial(Kernel):
     """A function of the squared distance. Sums and products of these, at one scale, share their distances."""
 
@@ -72,12 +73,13 @@ class Radial(Kernel):
         return super()._joined(operation, other)
 
     def stretched(self, length_scale: ArrayLike) -> Kernel:
+        length_scale = jnp.asarray(length_scale) if isinstance(length_scale, list | tuple) else length_scale
         if jnp.ndim(length_scale) == 0:
             return Radial(lambda distances: self.profile(distances / length_scale**2), self.length_scale)
         return Radial(self.profile, length_scale if self.length_scale is None else length_scale * self.length_scale)
 
 
-@dataclass
+@dataclass(eq=False)
 class Linear(Kernel):
     """Stretching one side twice spares a gradient one of its two matrix products."""
 
@@ -87,9 +89,9 @@ class Linear(Kernel):
         return (X / jnp.reshape(self.length_scale, (1, -1)) ** 2) @ Y.T
 
     def stretched(self, length_scale: ArrayLike) -> Kernel:
-        return Linear(self.length_scale * length_scale)
+        return Linear(self.length_scale * jnp.asarray(length_scale))
 
 
 LINEAR = Linear()
-GAUSSIAN = Radial(lambda distances: jnp.exp(-distances / 2))
-EXPONENTIAL = Radial(lambda distances: jnp.exp(-jnp.sqrt(distances)))
+GAUSSIAN = Radial(lambda distances: gaussian(distances, 1.0))
+EXPONENTIAL = Radial(lambda distances: jnp.exp(-safe_sqrt(distances)))

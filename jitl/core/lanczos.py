@@ -75,7 +75,7 @@ def ridge_predictions(
         return jnp.take_along_axis(columns[n:], queries.T, axis=0)[:, None, :]
 
     present = jnp.hstack(weights) > 0
-    label_size = jnp.sqrt((present * y**2).sum(axis=1) / present.sum(axis=1))[None]
+    label_size = jnp.sqrt(safe_divide((present * y**2).sum(axis=1), present.sum(axis=1, dtype=y.dtype)))[None]
 
     def residual(state: _State) -> Array:
         bound = jnp.abs(state.remainder) / (2 * jnp.sqrt(shifts)) * jnp.sqrt(jnp.diag(K).max())

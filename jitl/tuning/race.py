@@ -10,6 +10,8 @@ from scipy.stats import qmc
 _FIRST_SHARE, _FIRST_PER_AXIS = 1 / 16, 4
 # A winner in another valley is found only through a runner-up, so at least so many lead for each such hyperparameter.
 _LEADERS_PER_AXIS = 2.5
+# In a grid of three or more such, leaders crowd into one valley. The best so many values of each then get a leader too.
+_VALUES_LED = 4
 
 
 def race(axes: Iterable[np.ndarray], keep: int, errors_at: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -37,5 +39,7 @@ def race(axes: Iterable[np.ndarray], keep: int, errors_at: Callable[[np.ndarray]
         if not len(waiting):
             return np.sort(positions[scored])
         scored, errors = np.r_[scored, waiting], np.r_[errors, errors_at(positions[waiting])]
-        best = scored[np.lexsort([scored, errors])[: min(leaders, np.isfinite(errors).sum())]]
-        points = (np.transpose(np.unravel_index(best, shape))[:, None] + steps).reshape(-1, len(shape))
+        ranked = np.unravel_index(scored[np.lexsort([scored, errors])[: np.isfinite(errors).sum()]], shape)
+        firsts = (np.sort(np.unique(ranks, return_index=True)[1])[: _VALUES_LED * (choices > 2)] for ranks in ranked)
+        leading = np.concatenate([np.arange(min(leaders, len(ranked[0]))), *firsts])
+        points = (np.transpose(ranked)[leading, None] + steps).reshape(-1, len(shape))

@@ -60,8 +60,7 @@ class ExactRidge(Ridge):
         self.preconditioned = Preconditioned(space, split, columns=n, products=n, direct_steps=n // 2)
 
     def fit(self, settings: Settings, weights: Leaf, keys: np.ndarray, centre: float) -> Leaf:
-        source, target = settings["source_strength"][:, None] * weights[keys], self.space.target_weights
-        return self._fit(settings, self.space.xp.hstack([source, np.tile(target, (len(settings), 1))]), centre)
+        return self._fit(settings, self._row_weights(settings, weights, keys), centre)
 
     def fit_source(self, settings: Settings) -> Leaf:
         space, weights = self.space, np.tile(pad(self.space.source_weights, self.space.n_rows), (len(settings), 1))

@@ -142,8 +142,7 @@ class LowRankRidge(Ridge):
         solved, found = np.arange(0), np.zeros((0, 0))
         # Splitting the features costs more than a few passes, so only those of the search are used.
         if self.preconditioned.holds_kernels:
-            source = settings["source_strength"][:, None] * weights[keys]
-            rows = space.xp.hstack([source, np.tile(space.target_weights, (len(settings), 1))])
+            rows = self._row_weights(settings, weights, keys)
             solved, found = self.preconditioned.fits(settings, rows, centre, _direct_share(settings, keys))
             for row, sigma in zip(found, settings["sigma"][solved], strict=True):
                 row[:] = row @ self._features(sigma).whitening

@@ -1,6 +1,7 @@
 """Weighted kernel ridge under some weighting of the source: the family of DITL and KLITL."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -74,8 +75,9 @@ class KernelRegressor(Regressor, TunedEstimator):
         return Study(task, grid, defaults=left_to_us(given))
 
     def _search(self, evaluator: RidgeEvaluator, average: bool) -> Model:
-        # Left to itself, one domain is a plain tuned kernel ridge.
-        return tune(evaluator, average and (self.average != "auto" or evaluator.space.n_source > 0))
+        # On one domain, many rows need no average, and the user's own splits ask for a plain grid search.
+        is_plain = not evaluator.space.n_source and (evaluator.races or not isinstance(self.cv, Integral))
+        return tune(evaluator, average and not (is_plain and self.average == "auto"))
 
     def _attributes(self, model: Model, plan: Plan) -> dict[str, Any]:
         task, duals, centre, weights, alpha, weight_setting = model.fitted

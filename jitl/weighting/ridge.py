@@ -30,8 +30,8 @@ class WeightedKernelRidge(KernelRegressor):
     standardize
         Scale the features, and centre and scale the labels. Hyperparameters are then in those units.
     average
-        Average the settings that come close to the best, rather than use the best alone. "auto" does so when there
-        is a source and a default grid is searched.
+        Average the settings that come close to the best, rather than use the best alone. "auto" does so when a
+        default grid is searched: with a source, or on up to 640 rows with a fold count for `cv`.
     dtype
         float32 or float64. None means float64 where the device has it.
 

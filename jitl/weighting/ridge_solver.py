@@ -40,5 +40,10 @@ class Ridge(ABC):
     def separate_folds(self, settings: Settings, weights: Leaf, keys: np.ndarray) -> Job[np.ndarray]:
         """Residuals under source weights (keys, folds, N)."""
 
+    def _row_weights(self, settings: Settings, weights: Leaf, keys: np.ndarray) -> Leaf:
+        """The final weights (settings, N + M) of a fit to all rows."""
+        source = settings["source_strength"][:, None] * weights[keys]
+        return self.space.xp.hstack([source, np.tile(self.space.target_weights, (len(settings), 1))])
+
     def _unsolved(self, settings: Settings) -> np.ndarray:
         return np.full((len(settings), *self.space.folds.left_out.shape), np.nan)

@@ -52,12 +52,17 @@ def sketched(task: Task) -> Task | None:
     A sample of a Gaussian process favours the same kernel as the whole. A few centres would not do: what they cannot
     follow passes for noise, and hides the small ridges that suit exact labels.
     """
-    if len(task.source.y) <= _SKETCH_ROWS[0] or (task.n_centres or np.inf) < _SKETCH_ROWS[0] // 2:
+    if np.count_nonzero(task.source.weights) <= _SKETCH_ROWS[0] or (task.n_centres or np.inf) < _SKETCH_ROWS[0] // 2:
         return None
-    sample = thinned(task, *_SKETCH_ROWS)[0]
+    tested = len(np.unique(np.concatenate([test for _, test in task.splits])))
+    # Splits that test few rows need more of the target, for the sample to keep enough of those.
+    most_target = max(_SKETCH_ROWS[1], _SKETCH_ROWS[1] // 8 * len(task.target.y) // tested)
+    if min(most_target, len(task.target.y)) > _MOST_EVIDENCE_ROWS:
+        return None
+    sample = thinned(task, _SKETCH_ROWS[0], most_target)[0]
     source, target = (
         part._replace(weights=part.weights * whole.weights[whole.weights > 0].mean() / part.weights.mean())
-        if part is not whole and whole.weights.any()
+        if np.count_nonzero(whole.weights) > len(part.y)
         else part
         for part, whole in ((sample.source, task.source), (sample.target, task.target))
     )
