@@ -117,16 +117,16 @@ def test_another_likelihood_stacks_through_the_same_nesting():
     y = (np.arange(2000) % 10 < 3).astype(int)
     nesting = Nesting.of(list(KFold(5).split(y)), np.ones(2000, bool))
     predictions = np.broadcast_to(np.array([[0.9, 0.1], [0.1, 0.9]])[:, None, None], (2, *nesting.masks.shape, 2))
-    stacking = Stacking(Categorical(), predictions, y, np.ones(predictions.shape[:2]), np.ones(len(nesting.masks)))
+    stacking = Stacking(Categorical(), predictions, y, np.ones(predictions.shape[:2]), np.ones(len(nesting.masks)), {})
     assert_allclose(stacking.held_out(nesting.outer), np.tile([0.7, 0.3], (2000, 1)), atol=2e-3)
 
 
 def test_kernels_take_lists_and_jit_and_have_slopes_at_equal_rows(x64, rng):
     X = rng.normal(size=(5, 2))
-    for kernel in (core.GAUSSIAN, core.EXPONENTIAL, core.LINEAR):
-        assert_allclose(jax.jit(kernel.stretched([2, 2]))(X, X), kernel(X / 2, X / 2))
-        slope = jax.grad(lambda scale, kernel=kernel: kernel.stretched(scale)(X, X).sum())(2.0)
-        assert_allclose(slope, (kernel.stretched(2.001)(X, X) - kernel.stretched(1.999)(X, X)).sum() / 0.002, rtol=1e-4)
+    for own in (core.GAUSSIAN, core.EXPONENTIAL, core.LINEAR):
+        assert_allclose(jax.jit(own.stretched([2, 2]))(X, X), own(X / 2, X / 2))
+        slope = jax.grad(lambda scale, own=own: own.stretched(scale)(X, X).sum())(2.0)
+        assert_allclose(slope, (own.stretched(2.001)(X, X) - own.stretched(1.999)(X, X)).sum() / 0.002, rtol=1e-4)
 
 
 def test_composed_kernels_equal_scikit_learns(x64, explicit_ranks, rng):

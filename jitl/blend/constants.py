@@ -20,6 +20,9 @@ class Constants(NamedTuple):
     # A source's kernel is learnt by so many steps, each on at most so many rows. Stopping early regularises.
     kernel_steps: int = 28
     kernel_rows: int = 640
+    # With several outputs and so many source rows, they take so many steps in turn on one kernel, then so many each.
+    rows_to_share: int = 200
+    shared_steps: tuple[int, int] = (20, 8)
     # How many extra trees join a source's process in one more member. 0 leaves it out.
     # They cut the error on mixed real tables by 0.7% on average, and by up to 5%.
     trees: int = 40
@@ -99,3 +102,8 @@ class Constants(NamedTuple):
 
     # Beyond the target's labels, corrected sources with this much of the blend take over whole. Infinity: never.
     trusted_share: float = 0.25
+
+    def among(self, outputs: int) -> "Constants":
+        """The agreeing rows are a costly and minor member, so several outputs give each a smaller sample."""
+        source, target = self.agreeing_rows
+        return self._replace(agreeing_rows=(max(source // 2, int(source / outputs**0.5)), target))

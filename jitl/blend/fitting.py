@@ -17,7 +17,7 @@ from jitl.blend.process import Learnt, learnt, regress
 from jitl.blend.views import View
 from jitl.core.agreement import agreeing_fits
 from jitl.core.correction import SourcePosterior
-from jitl.core.learnt_kernel import Covariance, LearntBasis, learn_on_each
+from jitl.core.learnt_kernel import Covariance, LearntBasis, LearntKernel, learn_on_each
 from jitl.data.domain import Domain, sampled_rows
 from jitl.data.record import Rows
 from jitl.estimators.checks import checked_centres
@@ -45,13 +45,14 @@ class Fitter(NamedTuple):
     n_centers: int | str | None
     constants: Constants
     collinear: bool
+    start: LearntKernel | None = None  # for a source's kernel
 
     @property
     def pilot(self) -> np.ndarray:
         return pilot_rows(len(self.target), self.constants)
 
-    def learnt(self, Z: np.ndarray, z: np.ndarray) -> Job[Learnt]:
-        return learnt(self.stream, Z, z, pad(~np.isnan(self.units), Z.shape[1]), self.constants)
+    def learnt(self, Z: np.ndarray, z: np.ndarray, start: LearntKernel | None = None) -> Job[Learnt]:
+        return learnt(self.stream, Z, z, pad(~np.isnan(self.units), Z.shape[1]), self.constants, start)
 
     def source(
         self,

@@ -33,7 +33,7 @@ class Mixture(NamedTuple):
             raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")
         prior = np.array([np.broadcast_to(c.prior, len(nesting.masks)) for c in candidates])
         temperature = constants.temperature / (1 - scarcity).clip(min=1e-9)
-        stacking = Stacking(likelihood, np.array([c.predictions for c in candidates]), y, prior, temperature)
+        stacking = Stacking(likelihood, np.array([c.predictions for c in candidates]), y, prior, temperature, {})
         shares = stacking.shares(nesting.final)
         kept, states = shares >= _LEAST_SHARE, ~np.isnan(stacking.predictions[:, 0, 0]).any(axis=1)
         if states.any() and not (kept & states).any():
@@ -42,10 +42,15 @@ class Mixture(NamedTuple):
         shares = np.where(kept, shares.clip(min=1e-12), 0) / shares[kept].sum()
         return cls(candidates, shares, stacking)
 
+    @property
+    def stackings(self) -> list[tuple[np.ndarray, Stacking]]:
+        """The members and the stacking of the whole blend, then those of the target alone."""
+        alone = np.flatnonzero([not c.sources for c in self.candidates])
+        return [(np.arange(len(self.candidates)), self.stacking), (alone, self.stacking.among(alone))]
+
     def held_out(self, nesting: Nesting) -> np.ndarray:
-        """The distributions (2, n, parameters) at the outer test rows: of the blend, and of the target alone."""
-        alone = self.stacking.among(np.array([not c.sources for c in self.candidates]))
-        return np.array([stacking.held_out(nesting.outer) for stacking in (self.stacking, alone)])
+        """The distributions (2, n, parameters) at the outer test rows, for each of the `stackings`."""
+        return np.array([stacking.held_out(nesting.outer) for _, stacking in self.stackings])
 
     def member_shares(self) -> dict[str, float]:
         return {c.name: share for c, share in zip(self.candidates, self.shares.tolist(), strict=True)}

@@ -88,14 +88,22 @@ class Stacking(NamedTuple):
     y: np.ndarray
     prior: np.ndarray  # (members, sets): may depend on a set's own rows
     temperature: np.ndarray  # (sets,)
+    known: dict[int, np.ndarray]  # the shares that have been found, by a layer's training set
 
     def among(self, members: np.ndarray) -> "Stacking":
-        return self._replace(predictions=self.predictions[members], prior=self.prior[members])
+        return self._replace(predictions=self.predictions[members], prior=self.prior[members], known={})
 
     def shares(self, layer: Layer) -> np.ndarray:
+        if layer.train not in self.known:
+            (sets, rows), train = _flattened(layer.held_out), layer.train
+            problem = self.predictions[:, sets, rows], self.y[rows], self.prior[:, train], self.temperature[train]
+            self.known[train] = blend_shares(self.likelihood, *problem)
+        return self.known[layer.train]
+
+    def within(self, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that a layer learns from, and its blend's first parameter at each."""
         sets, rows = _flattened(layer.held_out)
-        predictions, prior = self.predictions[:, sets, rows], self.prior[:, layer.train]
-        return blend_shares(self.likelihood, predictions, self.y[rows], prior, self.temperature[layer.train])
+        return rows, self.shares(layer) @ self.predictions[:, sets, rows, 0]
 
     def held_out(self, layers: Sequence[Layer]) -> np.ndarray:
         """The blend's distribution at each layer's test rows, whose labels reached neither members nor shares."""

@@ -35,3 +35,10 @@ class SourceNoise(NamedTuple):
 def noise_at(noise: SourceNoise | None, X: np.ndarray, table: Table) -> Job[np.ndarray]:
     """Without a source's, the noise is even."""
     return fetching(np.ones(len(X))) if noise is None else noise(X, table)
+
+
+def guess_at(noise: SourceNoise | None, X: np.ndarray, table: Table) -> Job[np.ndarray]:
+    """The prediction of the source whose noise this is, in its labels' units, or 0 without one."""
+    if noise is None:
+        return np.zeros(len(X))
+    return noise.guess.view.label_warp.inverse((yield from noise.guess(X, table))[:, -1], -np.inf, np.inf)

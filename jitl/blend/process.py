@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jitl.blend.constants import Constants
 from jitl.core import learn_kernel, nystrom_dual, nystrom_features, regress_on_source
-from jitl.core.learnt_kernel import Covariance, LearntBasis
+from jitl.core.learnt_kernel import Covariance, LearntBasis, LearntKernel
 from jitl.data.centres import sampled_centres
 from jitl.data.domain import sampled_rows
 from jitl.runtime.hardware import program_jit
@@ -28,19 +28,35 @@ class Learnt(NamedTuple):
     residuals: np.ndarray  # leave-one-out, at those rows
 
 
-def learnt(stream: Stream, X: np.ndarray, y: np.ndarray, in_units: np.ndarray, constants: Constants) -> Job[Learnt]:
-    """`learn_kernel` on a new sample of the rows at each step. Columns are standardised unless `in_units` already."""
-    size = padded_size(count := min(len(y), constants.kernel_rows))
-    rows = np.array([np.resize(sampled_rows(len(y), count, step), size) for step in range(constants.kernel_steps)])
-    seen, unit = X[np.unique(rows)], y.std() or 1
-    origin, scale = (
-        seen.mean(axis=0),
-        1 / np.where(np.ptp(seen, axis=0) > 0, np.where(in_units, 1, seen.std(axis=0)), np.inf),
-    )
-    arrays = ((X[rows] - origin) * scale, (y[rows] - y.mean()) / unit, pad(np.ones(count), size))
-    kernel, gain, residuals = yield _learn_kernel(*(array.astype(stream.dtype) for array in arrays))
+def _batches(X: np.ndarray, y: np.ndarray, in_units: np.ndarray, count: int, steps: range) -> tuple[np.ndarray, ...]:
+    """A new sample of `count` rows for each step, padded, then its features and labels, and the former's units."""
+    rows = np.array([np.resize(sampled_rows(len(y), count, step), padded_size(count)) for step in steps])
+    seen = X[np.unique(rows)]
+    origin = seen.mean(axis=0)
+    scale = 1 / np.where(np.ptp(seen, axis=0) > 0, np.where(in_units, 1, seen.std(axis=0)), np.inf)
+    return rows, (X[rows] - origin) * scale, (y[rows] - y.mean()) / (y.std() or 1), origin, scale
+
+
+def learnt(
+    stream: Stream, X: np.ndarray, y: np.ndarray, in_units: np.ndarray, constants: Constants, start: LearntKernel | None
+) -> Job[Learnt]:
+    """`learn_kernel` on samples of the rows. Columns are standardised unless `in_units` already."""
+    count, steps = min(len(y), constants.kernel_rows), constants.shared_steps[1] if start else constants.kernel_steps
+    rows, features, labels, origin, scale = _batches(X, y, in_units, count, range(steps))
+    arrays = features, labels, pad(np.ones(count), rows.shape[1])
+    kernel, gain, residuals = yield _learn_kernel(*(array.astype(stream.dtype) for array in arrays), start)
     covariance = Covariance(kernel, origin.astype(stream.dtype), scale.astype(stream.dtype))
-    return Learnt(covariance, float(gain), rows[-1, :count], residuals[:count] * unit)
+    return Learnt(covariance, float(gain), rows[-1, :count], residuals[:count] * (y.std() or 1))
+
+
+def shared_kernel(
+    outputs: list[tuple[np.ndarray, np.ndarray, np.ndarray]], dtype: np.dtype, constants: Constants
+) -> LearntKernel:
+    """One kernel, on which some outputs take steps in turn. Each has the X, y and `in_units` of `learnt`."""
+    count, steps = min(constants.kernel_rows, *(len(y) for _, y, _ in outputs)), range(constants.shared_steps[0])
+    batches = [_batches(*outputs[step % len(outputs)], count, range(100 + step, 101 + step))[1:3] for step in steps]
+    arrays = *map(np.concatenate, zip(*batches, strict=True)), pad(np.ones(count), padded_size(count))
+    return _learn_kernel(*(array.astype(dtype) for array in arrays), None)[0]
 
 
 @program_jit()

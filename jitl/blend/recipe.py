@@ -76,7 +76,7 @@ class Recipe(NamedTuple):
         return noise, (yield from noise_at(noise, target.X, target.table))
 
     def _by_events(self, sources: list[Source], rows: Rows, view: View) -> list[Job[Candidate]]:
-        """Where events are rare, a member for each model of each source or, failing that, for the mean of all `rows`."""
+        """Where events are rare, a member for each model of each source, or else for the mean of the `rows`."""
         if (events := self.events) is None:
             return []
 

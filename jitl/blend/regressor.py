@@ -2,48 +2,33 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, ClassVar, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.utils.validation import check_is_fitted
 
-from jitl.blend.calibration import Calibration, label_range
+from jitl.blend.borrowing import borrowing, terms_of
+from jitl.blend.calibration import Calibration
 from jitl.blend.constants import Constants
-from jitl.blend.dependence import drift, replicates
-from jitl.blend.events import Events
-from jitl.blend.fitting import Fitter, pilot_rows
-from jitl.blend.hand_over import HandOver, hand_over
-from jitl.blend.linear import is_collinear
-from jitl.blend.members import Member, UserModel
-from jitl.blend.mixture import Mixture
-from jitl.blend.nesting import Nesting
-from jitl.blend.noise import SourceNoise, noise_at
-from jitl.blend.process import check_memory
-from jitl.blend.recipe import Recipe
-from jitl.blend.report import TransferReport
-from jitl.core import GaussianLikelihood
-from jitl.data.copies import copies
-from jitl.data.domain import Split
-from jitl.data.folds import restricted, target_splits
+from jitl.blend.draft import LIKELIHOOD, Draft, starting_kernel
+from jitl.blend.hand_over import HandOver
+from jitl.blend.members import Member
+from jitl.blend.noise import SourceNoise, guess_at, noise_at
+from jitl.blend.report import TransferReport, TransferReports
 from jitl.data.parsing import Needs, parse
-from jitl.data.record import Data, joined
 from jitl.data.table import Table
-from jitl.estimators.base import JitlEstimator, Regressor, WeightingEstimator
-from jitl.estimators.checks import checked_centres, checked_dtype, checked_number
-from jitl.estimators.outside import reads_table
+from jitl.estimators.base import WeightingEstimator
+from jitl.estimators.checks import checked_dtype, checked_number
+from jitl.estimators.outputs import SeveralOutputs, in_order, output_names
 from jitl.runtime.hardware import Hardware, computing_in
 from jitl.runtime.jobs import finished, side_by_side
 from jitl.runtime.padding import chunks_of
-from jitl.runtime.streaming import Stream
 
-_MOST_SPLITS = 200
 _ROWS_AT_ONCE = 16384
-_LIKELIHOOD = GaussianLikelihood()
 
 
-class TransferRegressor(Regressor, WeightingEstimator):
+class TransferRegressor(SeveralOutputs, WeightingEstimator):
     """Blends models of the target alone, source models corrected on the target, and a model of the agreeing rows.
 
     It needs no tuning, takes tables as they come, and says whether the source helped: see `report`.
@@ -70,9 +55,14 @@ class TransferRegressor(Regressor, WeightingEstimator):
         How many source rows copy a labelled target row. They count once, as target rows.
     path_
         "exact", or "low-rank" where a domain is too large for that.
+    output_names_
+        Only where y has several columns. The attributes above, but for `weights_`, are then dicts by these names.
     """
 
     __metadata_request__fit: ClassVar = {"groups": True}
+    _by_output = ("member_shares_", "n_copies_", "path_")
+    _private_state: ClassVar = SeveralOutputs._private_state | {"_borrowing"}
+    _borrowing: np.ndarray
     member_shares_: dict[str, float]
     _blend: list[tuple[float, Member]]
     _constants = Constants()
@@ -102,74 +92,27 @@ class TransferRegressor(Regressor, WeightingEstimator):
     ) -> Self:
         """Fit, on any form of data that `DITL.fit` takes. Each id of 0 or more in `sample_domain` is its own source."""
         outside, dtype = self._outside_members(), checked_dtype(self.dtype)
-        data = parse(
-            X, y, Needs(copes=True), X_target=X_target, y_target=y_target, sample_domain=sample_domain, groups=groups
-        )
-        data.require_two_rows()
-        source, target, ids, constants = data.source, data.target, data.source.ids, self._constants
-        groups, splits, dependence = _folded(data, self.cv, constants)
-        largest = max(len(source.y), len(target.y))
-        n_centres = checked_centres(self.n_centers, largest, 0)
-        if len(splits) > _MOST_SPLITS:
-            raise ValueError(f"cv gives {len(splits):,} splits, and the limit is {_MOST_SPLITS}: use fewer folds.")
-        nesting = Nesting.of(splits, ~np.isin(np.arange(len(target.y)), pilot_rows(len(target), constants)))
-        stream = Stream(Hardware.for_fit(n_centres is not None), dtype)
-        check_memory(stream, largest, target.X.shape[1], n_centres)
+        names, constants = output_names(y), self._constants
+        given = {"X_target": X_target, "y_target": in_order("y_target", y_target, names or None)}
+        given |= {"sample_domain": sample_domain, "groups": groups}
+        copies = self._copies(len(names)) or [self]
+        outputs = [parse(X, y, Needs(copes=True, output=own._output), **given) for own in copies]
+        for data in outputs:
+            data.require_two_rows()
         with computing_in(dtype):
-            collinear = is_collinear([source.X, target.X], constants)
-            fitter = Fitter(target, data.encoding.units, nesting, stream, self.n_centers, constants, collinear)
-            events = Events.of(source.y, target.y, nesting.masks, constants)
-            recipe = Recipe(fitter, _user_models(outside, data), len(np.unique(ids)) > 1, events)
-            candidates, agreement, (noise, noise_at_target) = finished(recipe.candidates(source))
-            scarcity = events.scarcity if events else np.zeros(len(nesting.masks))
-            mixture = Mixture.of(candidates, _LIKELIHOOD, nesting, target.y, scarcity, constants)
-            report = calibration = None
-            if nesting.outer:
-                in_runs = isinstance(self.cv, Integral) and target.groups is None and not dependence
-                report, calibration = self._assessed(
-                    mixture, nesting, ids, groups, dependence, noise_at_target, in_runs
-                )
-                calibration = calibration._replace(borrowed=events.unseen(target.y, bool(noise)) if events else 0.0)
-        outer = hand_over(candidates, mixture.shares, source, target.y, constants.trusted_share)
-        kept = [index for index, share in enumerate(mixture.shares) if share or (outer and outer.member == index)]
-        weights = mixture.row_weights(ids, agreement)
-        attributes = {
-            "_blend": [(float(mixture.shares[index]), candidates[index].member) for index in kept],
-            "_beyond": outer and outer._replace(member=kept.index(outer.member)),
-            "_label_range": label_range(source.y, target.y, constants),
-            "_noise": noise,
-            "_calibration": calibration,
-            "_report": report,
-            "member_shares_": mixture.member_shares(),
-            "weights_": data.at_given_rows(weights * data.n_source / max(1, len(ids))),
-            "n_copies_": data.n_copies,
-            "path_": "exact" if n_centres is None else "low-rank",
-        }
-        return self._set_fitted(attributes, data.encoding)
-
-    def _assessed(
-        self,
-        mixture: Mixture,
-        nesting: Nesting,
-        ids: np.ndarray,
-        groups: np.ndarray | None,
-        dependence: str,
-        noise: np.ndarray,
-        in_runs: bool,
-    ) -> tuple[TransferReport, Calibration]:
-        """What the outer folds show. `noise` is the source's, at the target's rows. Folds may be `in_runs` of rows."""
-        tests, held_out = [layer.test for layer in nesting.outer], mixture.held_out(nesting)
-        y = mixture.stacking.y[tested := np.concatenate(tests)]
-        residuals, varies, wander = y - held_out[..., 0], bool(np.ptp(y)), 0.0
-        if in_runs and varies:
-            # Copies of a row have one error, which would pass for a drift.
-            first = np.isin(tested, tested if groups is None else np.unique(groups, return_index=True)[1])
-            folds = np.repeat(np.arange(len(tests)), [*map(len, tests)])
-            wander = drift([residuals[0, first & (folds == fold)] for fold in range(len(tests))], self._constants)
-        shares = mixture.member_shares(), mixture.source_shares(ids)
-        report = TransferReport.of(residuals, tested, groups, *shares, varies, "order" if wander else dependence)
-        calibration = Calibration.of(held_out[0], noise[tested], y, report.n_scored, self._constants)
-        return report, calibration._replace(drift=wander)
+            start = starting_kernel(outputs, dtype, constants) if names else None
+            options = copies[0].cv, self.n_centers, dtype, outside, constants.among(len(outputs)), start
+            # The user's models may not be safe to call from several threads.
+            threads = 1 if outside else Hardware.one_device().policy.threads
+            drafts = finished(side_by_side((Draft.of(data, *options) for data in outputs), threads))
+            coefficients, held_out = borrowing(drafts)
+            attributes = [draft.attributes(found) for draft, found in zip(drafts, held_out, strict=True)]
+        for own, found, data in zip(copies, attributes, outputs, strict=True):
+            own._set_fitted(found, data.encoding)
+        if not names:
+            return self
+        several = {"_outputs": dict(zip(names, copies, strict=True)), "_borrowing": coefficients}
+        return self._set_fitted(several, outputs[0].encoding)
 
     @overload
     def predict(
@@ -183,24 +126,46 @@ class TransferRegressor(Regressor, WeightingEstimator):
         self, X: ArrayLike, return_std: bool = False, *, sample_domain: ArrayLike | None = None
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Predict the target's label for each row of X and, with `return_std`, the standard deviation of its error."""
-        calibration = self._calibrated() if return_std else None
-        predictions, noise = self._distributions(self._checked_table(X, sample_domain), return_std)
-        means = predictions[:, 0].clip(*self._label_range)
-        return means if calibration is None else (means, calibration.deviations(predictions, noise))
+        each = self._each_output(X, sample_domain, return_std)
+        means = self._stacked([predictions[:, 0] for _, predictions, _ in each])
+        if not return_std:
+            return means
+        return means, self._stacked([own._calibrated().deviations(*found) for own, *found in each])
 
     def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike) -> np.ndarray:
-        """The values (rows, quantiles) below which these shares of new target labels fall."""
-        levels = [checked_number("quantiles", level, 1e-9, 1 - 1e-9) for level in np.ravel(quantiles).tolist()]
-        calibration = self._calibrated()
-        predictions, noise = self._distributions(self._checked_table(X), True)
-        # A mean far beyond a bound would otherwise leave an interval of no width.
-        predictions[:, 0] = predictions[:, 0].clip(*self._label_range)
-        return calibration.quantiles(predictions, noise, np.array(levels)).clip(*self._label_range)
+        """The values (rows, quantiles), or (rows, outputs, quantiles), below which these shares of new labels fall."""
+        levels = np.array([checked_number("quantiles", q, 1e-9, 1 - 1e-9) for q in np.ravel(quantiles).tolist()])
+        return self._stacked(
+            [
+                own._calibrated().quantiles(predictions, noise, levels).clip(*own._label_range)
+                for own, predictions, noise in self._each_output(X, None, True)
+            ]
+        )
 
     def predict_interval(self, X: ArrayLike, confidence: float = 0.9) -> np.ndarray:
-        """The lower and upper ends (rows, 2) of intervals that hold this share of new target labels."""
+        """The lower and upper ends, along the last axis, of intervals that hold this share of new target labels."""
         confidence = checked_number("confidence", confidence, 1e-6, 1 - 1e-6)
         return self.predict_quantiles(X, [(1 - confidence) / 2, (1 + confidence) / 2])
+
+    def _stacked(self, each: list[np.ndarray]) -> np.ndarray:
+        return np.stack(each, axis=1) if self._outputs else each[0]
+
+    def _each_output(self, X: ArrayLike, sample_domain: Any, spread: bool) -> list[tuple[Any, np.ndarray, np.ndarray]]:
+        """Each output's model and `_distributions`. A mean beyond a bound would leave an interval of no width."""
+        outputs = [*self._outputs.values()] if self._outputs else [self]
+        tables = [own._checked_table(X, sample_domain) for own in outputs]
+        each = [(own, *own._distributions(table, spread)) for own, table in zip(outputs, tables, strict=True)]
+        if self._outputs and self._borrowing.any():
+            guesses = [
+                finished(guess_at(own._noise, own._encoding(table, warns=False), table))
+                for own, table in zip(outputs, tables, strict=True)
+            ]
+            terms = terms_of(np.array([predictions[:, 0] for _, predictions, _ in each]), np.array(guesses))
+            for (_, predictions, _), coefficients in zip(each, self._borrowing, strict=True):
+                predictions[:, 0] += terms @ coefficients
+        for own, predictions, _ in each:
+            predictions[:, 0] = predictions[:, 0].clip(*own._label_range)
+        return each
 
     def _distributions(self, table: Table, spread: bool) -> tuple[np.ndarray, np.ndarray]:
         """The blend's means and deviations (rows, 2), and the source's noise. Without `spread`, only the means hold."""
@@ -212,11 +177,16 @@ class TransferRegressor(Regressor, WeightingEstimator):
     def _blended(self, X: np.ndarray, table: Table, spread: bool) -> tuple[np.ndarray, np.ndarray]:
         jobs = [member(X, table, spread) for _, member in self._blend]
         *each, noise = finished(side_by_side([*jobs, noise_at(self._noise if spread else None, X, table)]))
-        blended = _LIKELIHOOD.mixed(np.array([share for share, _ in self._blend]), np.array(each))
+        blended = LIKELIHOOD.mixed(np.array([share for share, _ in self._blend]), np.array(each))
         return blended if self._beyond is None else self._beyond(blended, each[self._beyond.member]), noise
 
-    def report(self) -> TransferReport:
-        """Whether the source helped, by nested cross-validation, and each member's and source's share."""
+    def report(self) -> Any:
+        """A `TransferReport`: whether the source helped, by nested cross-validation, and each member's share.
+
+        With several outputs, a dict of those by name, which prints as they do.
+        """
+        if self._outputs:
+            return TransferReports({name: own.report() for name, own in self._outputs.items()})
         self._calibrated()
         assert self._report is not None
         return self._report
@@ -241,31 +211,3 @@ class TransferRegressor(Regressor, WeightingEstimator):
             seen[name] += 1
             named[str(name) if seen[name] == 1 else f"{name} {seen[name]}"] = model
         return named
-
-
-def _user_models(models: dict[str, Any], data: Data) -> dict[str, UserModel]:
-    """jitl's own estimators get the encoded rows, which spares each of their fits the same work and warnings."""
-    if not models:
-        return {}
-    rows = joined(data.source, data.target)
-    return {
-        name: UserModel(model, not isinstance(model, JitlEstimator) and reads_table(model, rows, rows.y))
-        for name, model in models.items()
-    }
-
-
-def _folded(data: Data, cv: Any, constants: Constants) -> tuple[np.ndarray | None, list[Split], str]:
-    """The target's groups and splits, and "replicates" if the groups are those."""
-    target = data.target
-    if isinstance(cv, Integral):
-        if target.groups is not None:
-            return target.groups, target_splits(cv, target.domain, target.groups), ""
-        same, near = copies(target.X, target.y), replicates(target.X, data.source.X, constants)
-        if near is not None and (same is None or near.max() < same.max()):
-            return near, target_splits(cv, target.domain, near), "replicates"
-        return same, target_splits(cv, target.domain, None), ""
-    if len(target) == data.n_target:
-        return target.groups, target_splits(cv, target.domain, target.groups), ""
-    # The user's own splits count every row, so a neighbour stands in for each one that was set aside.
-    given = target.rows(np.searchsorted(target.positions, np.arange(data.n_target)).clip(max=len(target) - 1))
-    return target.groups, restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target), ""

@@ -152,3 +152,13 @@ class TransferReport:
             for name, value in rows:
                 html += f'<tr><td style="text-align:left">{escape(name)}</td><td>{value.replace("+/-", "±")}</td></tr>'
         return html + "</table>"
+
+
+class TransferReports(dict):
+    """Each output's report, by its name."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"== Output {name} ==\n{report}" for name, report in self.items())
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<h4>Output {escape(str(name))}</h4>{report._repr_html_()}" for name, report in self.items())

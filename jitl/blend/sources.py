@@ -74,7 +74,7 @@ def trend_evidence(X: np.ndarray, y: np.ndarray) -> float:
 
 def _modelled(fitter: Fitter, view: View, rows: Rows, covariance: Covariance | None = None) -> Job[Modelled]:
     Z, z = view.features(rows.X), view.label_warp(rows.y)
-    covariance = covariance or (yield from fitter.learnt(Z, z)).covariance
+    covariance = covariance or (yield from fitter.learnt(Z, z, fitter.start)).covariance
     return Modelled(*(yield from fitter.source(view, Z, z, covariance)))
 
 
@@ -82,7 +82,7 @@ def _judged(fitter: Fitter, views: list[View], rows: Rows, trend: float) -> Job[
     """The source in the first view and, if it is informative, in the others. `trend` is its `trend_evidence`."""
     plain, constants, (least, enough) = views[0], fitter.constants, fitter.constants.related_gain
     Z, z = plain.features(rows.X), plain.label_warp(rows.y)
-    found = yield from fitter.learnt(Z, z)
+    found = yield from fitter.learnt(Z, z, fitter.start)
     # The kernel learns from a sample, in which a weak signal may not show.
     gain, linear = max(found.gain, trend) if np.ptp(z) else 0, []
     weak = found.gain < constants.weak_gain * len(found.rows)

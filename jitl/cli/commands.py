@@ -34,7 +34,10 @@ def _findings(model: Any) -> list[str]:
             return [str(model.report())]
         except ValueError as error:
             return [str(error)]
-    lines = [f"Best setting: {_described(model.best_params_)}"] if hasattr(model, "best_params_") else []
+    if hasattr(model, "output_names_"):
+        lines = [f"Best setting for {name}: {_described(params)}" for name, params in model.best_params_.items()]
+    else:
+        lines = [f"Best setting: {_described(model.best_params_)}"] if hasattr(model, "best_params_") else []
     if hasattr(model, "effective_sample_size_"):
         lines.append(
             f"The {len(model.weights_):,} source rows weigh as much as {model.effective_sample_size_:,.0f} equal ones."
@@ -53,7 +56,7 @@ def fit(options: Namespace) -> None:
     print(*_findings(model), "", sep="\n")
     for position, (sheet, lines) in enumerate(zip(sheets, problem.lines, strict=True)):
         print(f"{'target' if sheet is sheets[-1] else f'source {position}'}: {sheet.name}, {len(lines):,} rows")
-    kinds = zip(problem.X, model._encoding.kinds, strict=True)
+    kinds = zip(problem.X, model._column_kinds, strict=True)
     print("features:", ", ".join(name + _KIND_NOTES.get(kind, "") for name, kind in kinds))
     print(f"Saved the model to {options.save}" if options.save else "The model was not saved: pass --out model.npz.")
 
@@ -82,7 +85,7 @@ def _unnamed_features(model: Any, path: str, sheet: Sheet) -> list[str]:
 
 def _rows_to_predict(model: Any, sheet: Sheet, names: list) -> pd.DataFrame:
     """Indexed by their lines. A row that adds up may be a real one, so it is left out only if it must be."""
-    kinds, sheet = dict(zip(names, model._encoding.kinds, strict=True)), without_notes(sheet)
+    kinds, sheet = dict(zip(names, model._column_kinds, strict=True)), without_notes(sheet)
     try:
         return known_features(sheet, kinds, model._encoding.notation)
     except ValueError:
@@ -102,9 +105,13 @@ def predict(options: Namespace) -> None:
         try:
             # The predictions have drawn any warning about these rows.
             with warnings.catch_warnings(action="ignore"):
-                columns["lower"], columns["upper"] = model.predict_interval(rows, options.confidence).T
+                columns["lower"], columns["upper"] = np.moveaxis(
+                    model.predict_interval(rows, options.confidence), -1, 0
+                )
         except ValueError as error:
             warnings.warn(f"There are no intervals. {error}", stacklevel=2)
+    if outputs := list(enumerate(getattr(model, "output_names_", ()))):
+        columns = {f"{kind}_{name}": values[:, at] for at, name in outputs for kind, values in columns.items()}
     added = pd.DataFrame({name: pd.array(np.asarray(values)) for name, values in columns.items()}, X.index)
     write_rows(
         [sheet], {_new_name(name, [sheet]): added[name].reindex(sheet.cells.index) for name in added}, options.out

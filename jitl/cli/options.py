@@ -72,7 +72,7 @@ def _add_training(command: argparse.ArgumentParser, methods: Sequence[str], defa
     add = command.add_argument
     add("sources", nargs="+", metavar="source", help="the related data: CSV, TSV, Parquet, xlsx or book.xlsx#sheet")
     add("target", help="the data that you care about")
-    add("--label", metavar="COLUMN", help="the column to predict")
+    add("--label", metavar="COLUMN", help="the column to predict; for fit, several with commas between")
     listed = f"{', '.join(methods)} (default: {default})"
     add("--method", type=_spelled_as(methods), choices=methods, metavar="NAME", help=listed)
     add(

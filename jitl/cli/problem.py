@@ -3,6 +3,7 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +27,19 @@ def sheet_of(path: str, expected: Sequence[Any], options: Namespace) -> Sheet:
     return read_sheet(path, expected, options.decimal, options.encoding, options.dates)
 
 
+def label_names(label: str | None, sheet: Sheet | None = None) -> list[str]:
+    """Those between the commas, unless the sheet has one column of the whole name."""
+    if not label or "," not in label or (sheet is not None and sheet.find(label)):
+        return [label] if label else []
+    return [name.strip() for name in label.split(",") if name.strip()]
+
+
 def read_sheets(options: Namespace) -> list[Sheet]:
     """The sources, then the target."""
-    sheets, expected = [], [*filter(None, [options.label]), *options.features]
+    sheets, expected = (
+        [],
+        [*dict.fromkeys([*filter(None, [options.label]), *label_names(options.label)]), *options.features],
+    )
     for path in (*options.sources, options.target):
         sheets.append(sheet_of(path, expected, options))
         expected = list(sheets[0].cells)
@@ -83,6 +94,22 @@ def _labels(sheets: list[Sheet], label: str, are_classes: bool) -> np.ndarray:
     return np.concatenate(parts)
 
 
+def _several_labels(sheets: list[Sheet], names: list[str]) -> pd.DataFrame:
+    """A source may lack a label, in some rows or in all."""
+    columns = {}
+    for name in names:
+        sheets[-1].column(name, " (--label)")
+        has = [
+            sheet is sheets[-1] or bool((own := sheet.find(name)) and sheet.kind(own) != "empty") for sheet in sheets
+        ]
+        if lacking := [sheet.name for sheet, found in zip(sheets, has, strict=True) if not found]:
+            warnings.warn(f"{', '.join(lacking)} has no label {name!r}. Is it misspelt?", stacklevel=2)
+        columns[name] = np.full(sum(len(sheet.cells) for sheet in sheets), np.nan)
+        rows = np.repeat(has, [len(sheet.cells) for sheet in sheets])
+        columns[name][rows] = _labels([*compress(sheets, has)], name, are_classes=False)
+    return pd.DataFrame(columns)
+
+
 def _groups(sheets: list[Sheet], name: str, needed: Sheet) -> np.ndarray:
     """A row without a group is its own."""
     needed.column(name, " (--groups)")
@@ -93,7 +120,7 @@ def _groups(sheets: list[Sheet], name: str, needed: Sheet) -> np.ndarray:
 
 class Problem(NamedTuple):
     X: pd.DataFrame
-    y: np.ndarray | None
+    y: np.ndarray | pd.DataFrame | None
     data: dict[str, Any]
     lines: list[pd.Index]  # of each sheet, those that these rows are
     notation: dict[str, str]
@@ -104,7 +131,13 @@ class Problem(NamedTuple):
         method, counts, y = type(estimator).__name__, [len(sheet.cells) for sheet in sheets], None
         data, used = {"sample_domain": np.repeat([*range(len(sheets) - 1), -1], counts)}, np.ones(sum(counts), bool)
         reads_target_labels = has_fit_parameter(estimator, "y_target")
-        if get_tags(estimator).target_tags.required:
+        names, tags = label_names(options.label, sheets[-1]), get_tags(estimator).target_tags
+        if len(names) > 1:
+            if not tags.multi_output or options.command == "sweep":
+                raise ValueError(f"--label names {len(names)} columns, but here {method} takes one.")
+            y = _several_labels(sheets, names)
+            y = y[used := y.notna().any(axis=1).to_numpy()]
+        elif tags.required:
             if options.label is None:
                 raise ValueError(f"{method} needs --label, the column to predict: one of {', '.join(sheets[0].cells)}.")
             labelled = sheets if reads_target_labels else sheets[:-1]
@@ -121,7 +154,7 @@ class Problem(NamedTuple):
             data["groups"] = _groups(
                 sheets, options.groups, sheets[0 if isinstance(estimator, jitl.ImportanceWeighted) else -1]
             )
-        reserved = [name for name in (options.label, options.groups) if name]
+        reserved = [name for name in (*names, options.groups) if name]
         partial = isinstance(estimator, jitl.TransferRegressor)
         X, notation = training_features(
             sheets, Choices(options.features, options.drop, options.text, options.keep, reserved, partial)

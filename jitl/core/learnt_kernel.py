@@ -57,12 +57,14 @@ def _penalised_deviance(
 
 
 @precise_jit()
-def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Array, Array]:
+def learn_kernel(
+    X: Array, y: Array, present: Array, start: LearntKernel | None = None
+) -> tuple[LearntKernel, Array, Array]:
     """One step of Adam on each batch of X (steps, n, D) and y (steps, n); `present` (n,) is 0 at padding.
 
     Also returns how far the features explain the labels: the log-likelihood's gain over white noise, less the prior's
     penalty, on the last batches; and the last batch's leave-one-out residuals. A few dozen steps stop short of the
-    optimum, which regularises.
+    optimum, which regularises. They begin at `start`, or at the prior's centre.
     """
     chex.assert_shape(y, (len(X), len(present)))
     prior = LearntKernel.isotropic(X[0])
@@ -80,7 +82,7 @@ def learn_kernel(X: Array, y: Array, present: Array) -> tuple[LearntKernel, Arra
         white = count * (1 + jnp.log((labels**2).sum() / count + _LEAST_NOISE))
         return (optax.apply_updates(kernel, updates), state), ((white - deviance) / 2, residuals)
 
-    (kernel, _), (gains, residuals) = lax.scan(step, (prior, adam.init(prior)), (X, y))
+    (kernel, _), (gains, residuals) = lax.scan(step, (start or prior, adam.init(prior)), (X, y))
     return kernel, jnp.nan_to_num(jnp.nanmean(gains[-3:])), jnp.nan_to_num(residuals[-1])
 
 

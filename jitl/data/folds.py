@@ -13,6 +13,7 @@ from jitl.data.cells import Cells
 from jitl.data.copies import copies, source_copies
 from jitl.data.domain import Domain, Split
 from jitl.data.labels import Labels, coded_classes
+from jitl.data.record import Data
 from jitl.data.table import Table
 
 
@@ -28,6 +29,16 @@ def target_splits(
     if not splits:
         raise ValueError("cv gives no split with a test row to score.")
     return splits
+
+
+def splits_of(cv: Any, data: Data, mind_copies: bool = True) -> list[Split]:
+    """`target_splits` of a target that may lack some of its labelled rows."""
+    target = data.target
+    if isinstance(cv, Integral | None) or len(target) == data.n_target:
+        return target_splits(cv, target.domain, target.groups, None, mind_copies)
+    # The user's own splits count every row, so a neighbour stands in for each one that is left out.
+    given = target.rows(np.searchsorted(target.positions, np.arange(data.n_target)).clip(max=len(target) - 1))
+    return restricted(target_splits(cv, given.domain, given.groups), target.positions, data.n_target)
 
 
 class TargetFolds(BaseCrossValidator):

@@ -29,13 +29,15 @@ class Labels(NamedTuple):
         return np.where(pd.isna(cells) | (False if self.unread is None else self.unread), np.nan, cells)
 
     def numbers(self, several: bool = False) -> np.ndarray:
-        """(rows, 1), or as many columns as were given if there may be `several`."""
+        """(rows, 1), or as many columns as were given if there may be `several`, which may all have gaps."""
         y = as_floats(self.argument, self.values if self.unread is None else self.cells(), ensure_2d=False)
         if not several:
             with blaming(self.argument):
                 y = column_or_1d(y, warn=True)
         check_length(self.argument, y if y.ndim == 1 else y[:, 0], self.owner, self.n_rows)
-        return self.checked(self.unmasked(y)).reshape(len(y), -1)
+        if several:
+            check_finite(self.argument, y, allow_nan=True)
+        return (y if several else self.checked(self.unmasked(y))).reshape(len(y), -1)
 
     def unmasked(self, y: np.ndarray) -> np.ndarray:
         """skada writes -1 for a target label that is missing, where labels are whole numbers.

@@ -25,7 +25,7 @@ class Needs(NamedTuple):
 
     labels: Literal["both", "source", "none"] = "both"
     classes: bool = False
-    several_labels: bool = False
+    output: int | None = None  # the one column to read, of labels that have several and may have gaps
     groups_of_source: bool = False  # beside X_target, `groups` is the target's unless this is set
     copes: bool = False  # with far values, and with columns that one domain lacks
     one_sample: bool = False  # encode without regard to the domains, as a permutation test must
@@ -78,7 +78,7 @@ def _matched(source: Table, target: Table, needs: Needs) -> tuple[Table, Table]:
 def _labels(given: list[Labels], needs: Needs) -> tuple[np.ndarray | None, list[np.ndarray]]:
     if needs.labels == "none":
         return None, [np.zeros((labels.n_rows, 0)) for labels in given]
-    return coded_classes(given) if needs.classes else (None, [y.numbers(needs.several_labels) for y in given])
+    return coded_classes(given) if needs.classes else (None, [y.numbers(needs.output is not None) for y in given])
 
 
 def _rows(table: Table, labels: np.ndarray, weights: np.ndarray, ids: np.ndarray, groups: Any) -> Rows:
@@ -123,7 +123,7 @@ def _stacked(
     classes, (values,) = _labels([labels], needs)
     if labels.optional is not None and (original := untransformed_labels(sample_domain)) is not None:
         # The transformer has made other numbers of any -1 that masks a label.
-        values = np.where(np.isnan(labels._replace(values=original).numbers()), np.nan, values)
+        values = np.where(np.isnan(labels._replace(values=original).numbers(needs.output is not None)), np.nan, values)
     rows = _rows(table, values, checked_weights(sample_weight, "X", count), ids, groups)
     if sample_domain is None and needs.labels != "both":
         if needs.labels == "none":
@@ -139,7 +139,14 @@ def _with_target_labels(source: Rows, target: Rows, classes: np.ndarray | None, 
     target, unlabelled = _numbered(target, labelled), _numbered(target, ~labelled)
     if not target.weights.any():
         raise ValueError("sample_weight is zero at every target row; at least one weight must be non-zero.")
-    counts, cells = (len(source), len(target)), Cells.of([source.table, target.table])
+    counts = len(source), len(target)
+    if (column := needs.output) is not None:
+        source, target = (
+            replace(rows, labels=rows.labels[:, [column]]).rows(rows.known[:, column]) for rows in (source, target)
+        )
+        if not target.weights.any():
+            raise ValueError(f"Column {column} of the labels, counting from 0, has no label at any target row.")
+    cells = Cells.of([source.table, target.table])
     source, target = (replace(rows, X=X) for rows, X in zip((source, target), cells.matrices, strict=True))
     copied = source_copies(*((cells.comparable(rows.X), rows.labels) for rows in (source, target)))
     if copied.any() and not needs.as_checkpoint_1:

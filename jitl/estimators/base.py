@@ -33,6 +33,10 @@ class JitlEstimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    @property
+    def _column_kinds(self) -> tuple[str, ...]:
+        return self._encoding.kinds
+
     def _set_fitted(self, attributes: dict[str, Any], encoding: Encoding) -> Self:
         """Nothing is changed before this, so a failed fit leaves the previous one whole."""
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:

@@ -98,6 +98,8 @@ class TunedEstimator(WeightingEstimator, ABC):
     def cv_results_(self) -> dict[str, Any]:
         """`fit` sets this when it searches. With every hyperparameter fixed, the folds are scored on first use."""
         check_is_fitted(self)
+        if outputs := getattr(self, "_outputs", None):
+            return {name: own.cv_results_ for name, own in outputs.items()}
         if self._study is None:
             raise AttributeError("There is no cv_results_: a network has no grid to score.")
         with computing_in(self._study.dtype):

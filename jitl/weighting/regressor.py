@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitl.data.folds import target_splits
+from jitl.data.folds import splits_of
 from jitl.data.parsing import Needs, parse
 from jitl.estimators.base import Regressor
 from jitl.estimators.checks import checked_centres, checked_dtype
@@ -27,6 +27,7 @@ class KernelRegressor(Regressor, TunedEstimator):
 
     n_centers: int | str | None = None
     _predictor: Predictor
+    _output: int | None = None
 
     @property
     def _weighting(self) -> Callable[..., Weighting] | None:
@@ -38,10 +39,11 @@ class KernelRegressor(Regressor, TunedEstimator):
         return self._predictor(rows)
 
     def _plan(self, X: Any, y: Any, **data: Any) -> Plan:
-        given, read = self._given_grid(), parse(X, y, Needs(as_checkpoint_1=self._as_checkpoint_1), **data)
+        given, needs = self._given_grid(), Needs(output=self._output, as_checkpoint_1=self._as_checkpoint_1)
+        read = parse(X, y, needs, **data)
         read.require_two_rows()
         source, target, scaling = read.source.domain, read.target.domain, read.scaling(self.standardize)
-        splits = target_splits(self.cv, target, read.target.groups, None, self._minds_copies)
+        splits = splits_of(self.cv, read, self._minds_copies)
         n_centres = checked_centres(
             self.n_centers, len(source.y), len(target.y), fixed_weights=not (self._weighting and len(source.y))
         )

@@ -2,13 +2,15 @@
 
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jitl.estimators.outputs import SeveralOutputs, in_order, output_names
 from jitl.tuning.estimator import Hyperparameter
 from jitl.weighting.regressor import KernelRegressor
 
 
-class WeightedKernelRidge(KernelRegressor):
+class WeightedKernelRidge(SeveralOutputs, KernelRegressor):
     """Gaussian kernel ridge that minimises Σ_target r² + source_strength Σ_source w r² + ridge |f|².
 
     The weights w are `sample_weight`, or 1. Each hyperparameter is a number (fixed), a sequence (searched) or None (a
@@ -53,9 +55,13 @@ class WeightedKernelRidge(KernelRegressor):
         scikit-learn's table of the scored settings, with a `status` column. Scores are negative mean squared errors.
     n_failed_
         How many settings failed and were left out.
+    output_names_
+        Only where y has several columns. Each is tuned on its own, and the attributes above, but for `weights_`, are
+        then dicts by these names.
     """
 
     _hyperparameters = ("sigma", "ridge", "source_strength")
+    _by_output = ("best_params_", "members_", "n_copies_", "path_", "n_centers_", "center_indices_", "n_failed_")
 
     def __init__(
         self,
@@ -90,5 +96,16 @@ class WeightedKernelRidge(KernelRegressor):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Fit as `DITL.fit` does. `sample_weight` has one weight per row of X."""
-        domains = {"X_target": X_target, "y_target": y_target, "sample_domain": sample_domain}
-        return self._fit(X, y, sample_weight=sample_weight, groups=groups, **domains)
+        names = output_names(y)
+        data = {"X_target": X_target, "y_target": in_order("y_target", y_target, names or None)}
+        data |= {"sample_domain": sample_domain, "sample_weight": sample_weight, "groups": groups}
+        if not names:
+            return self._fit(X, y, **data)
+        outputs = [own._fit(X, y, **data) for own in self._copies(len(names))]
+        return self._set_fitted({"_outputs": dict(zip(names, outputs, strict=True))}, outputs[0]._encoding)
+
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        """Predict the target's label for each row of X, or its labels (rows, outputs)."""
+        if not self._outputs:
+            return super().predict(X, sample_domain=sample_domain)
+        return np.column_stack([own.predict(X, sample_domain=sample_domain) for own in self._outputs.values()])

@@ -82,6 +82,8 @@ _PRIVATE = {
     "source_noise": "_noise",
     "calibration": "_calibration",
     "report": "_report",
+    "outputs": "_outputs",
+    "borrowing": "_borrowing",
 }
 _FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")
 _KINDS = {record: kind for kind, (record, _) in _RECORDS.items()}
@@ -117,11 +119,15 @@ def part_of(value: Any) -> Part | None:
 
 
 def _fitted_fields(model: Any) -> dict[str, Any]:
+    if outputs := getattr(model, "_outputs", None):
+        # Its public attributes follow from these.
+        borrowing = {"borrowing": model._borrowing} if hasattr(model, "_borrowing") else {}
+        return {"encoding": model._encoding, "outputs": outputs, **borrowing}
     # Scores that are still to come need a copy of the data, so they are computed instead.
     getattr(model, "cv_results_", None)
     public = [name for name in vars(model) if name.endswith("_") and name not in _FROM_THE_ENCODING]
     attributes = {name: name for name in public} | _PRIVATE
-    return {field: getattr(model, attribute) for field, attribute in attributes.items() if hasattr(model, attribute)}
+    return {field: getattr(model, attribute) for field, attribute in attributes.items() if attribute in vars(model)}
 
 
 def built(part: Part) -> Any:

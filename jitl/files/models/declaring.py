@@ -90,6 +90,7 @@ class Kind(NamedTuple):
     fields: dict[str, Check]  # checked in this order
     rule: Callable[[Part, Place], None] | None = None  # what must then hold between them
     is_estimator: bool = False
+    several: "Kind | None" = None  # what an estimator is instead, if it has the field `outputs`
 
 
 def array(shape: str, within: Range = FINITE, dtypes: str = "float32 float64") -> Check:
@@ -247,6 +248,7 @@ def part(kinds: str | Collection[str], *shared: str, **renamed: str) -> Check:
 
 
 def _check_fields(value: Part, kind: Kind, place: Place) -> None:
+    kind = kind.several if kind.several and "outputs" in value.fields else kind
     place.require(
         (value.params is not None) == kind.is_estimator, "have parameters if, and only if, it is an estimator"
     )

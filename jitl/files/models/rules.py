@@ -105,3 +105,9 @@ def wrapper(part: Part, place: Place) -> None:
     inner = (part.params or {}).get("estimator")
     named = isinstance(inner, Part) and inner.kind in place.schema
     place.require(named or (inner is None and part.kind == "ImportanceWeighted"), "name the estimator that it wraps")
+
+
+def outputs(part: Part, place: Place) -> None:
+    each = part.fields["outputs"].values()
+    place.require(len(each) > 1 and not any("outputs" in own.fields for own in each), "have several single outputs")
+    place.match("outputs", len(each))

@@ -380,6 +380,15 @@ _ESTIMATORS |= {
     ),
 }
 
+
+def _with_several(name: str, fields: dict[str, Any]) -> None:
+    outputs = {"outputs": mapping(_name, part(name, "columns", "source"))}
+    _ESTIMATORS[name] = _ESTIMATORS[name]._replace(several=_estimator(outputs | fields, rules.outputs))
+
+
+_with_several("TransferRegressor", {"borrowing": array("outputs outputs+outputs+1", FINITE, "float64")})
+_with_several("WeightedKernelRidge", {})
+_with_several("FeatureAugmentedRidge", {})
 SCHEMA = _TABLES | _FUNCTIONS | _BLENDS | _ESTIMATORS
 
 
