@@ -14,9 +14,7 @@ $(VENV)/installed: pyproject.toml
 demo: $(VENV)/installed
 	$(BIN)/jitl demo
 
-# Most of the tests' time is compilation, which is quicker unoptimised. `make test OPTIMISE=3` runs what users run.
-OPTIMISE ?= 0
-test test-slow: export XLA_FLAGS += --xla_backend_optimization_level=$(OPTIMISE) --xla_cpu_parallel_codegen_split_count=1
+# Two workers fill two cores, and idle BLAS threads would spin beside them.
 test test-slow: export OMP_NUM_THREADS = 1
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)

@@ -16,6 +16,8 @@ from jitl.data.dates import days_of, zone_of
 from jitl.data.parsing import Needs, parse
 from tests.reference import fit_pairs, rmse, shops, waves
 
+pytestmark = pytest.mark.slow
+
 LIBRARIES = {
     "polars": polars.from_pandas,
     "pyarrow": pyarrow.table,

@@ -59,7 +59,7 @@ def test_fits_repeat_exactly(data, method):
 )
 def test_a_good_source_helps_and_a_bad_one_does_no_harm(method, change, limit):
     trials = [change(make_data(n_target=20, seed=seed)) for seed in range(12)]
-    alone = sum(error(WeightedKernelRidge().fit(d.X_target, d.y_target), d) for d in trials)
+    alone = sum(error(WeightedKernelRidge(average=False).fit(d.X_target, d.y_target), d) for d in trials)
     assert sum(error(fit(method(), d), d) for d in trials) < limit * alone
 
 

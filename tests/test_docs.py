@@ -57,6 +57,7 @@ def test_examples_run_without_a_warning(page):
         main(shlex.split(line, comments=True)[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_without_a_warning(path):

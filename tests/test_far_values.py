@@ -9,6 +9,8 @@ import jitl
 from jitl.data.far import tails_of, unexplained_labels
 from tests.reference import fit_pairs, rmse, waves
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("price", [999, 99999, -9999])

@@ -33,6 +33,8 @@ from jitl.shift import kmm
 from jitl.weighting import sampling
 from tests.reference import FIXED, fit, joint, kernel, make_data, split_scores
 
+pytestmark = pytest.mark.slow
+
 RIDGE = {name: FIXED[name] for name in ("sigma", "ridge", "source_strength")}
 
 
@@ -202,7 +204,6 @@ def test_tuned_streamed_ratios_find_a_known_one(monkeypatch, method):
     assert np.mean((model.weights_ - truth) ** 2) < 0.15 * truth.var()
 
 
-@pytest.mark.slow
 def test_mapped_files_work_and_no_rows_by_centres_matrix_is_made(tmp_path):
     data, n_centres = make_data(n_source=150_000), 256
     np.save(tmp_path / "X.npy", data.X_source)
@@ -234,7 +235,6 @@ def test_repeated_rows_give_fewer_centres():
     assert_array_equal(X[centres.choose_centres(X, 20), 0], np.arange(7))
 
 
-@pytest.mark.slow
 def test_three_devices_give_the_same_model():
     code = (
         "import jitl, json; from tests.reference import *; data = make_data(2500);"

@@ -14,10 +14,11 @@ from jitl.datasets import make_mechanism
 from jitl.neural import recombination
 from tests.reference import fit
 
+pytestmark = pytest.mark.slow
+
 SMALL = Network((16,), epochs=200, batch_size=64, learning_rate=0.02, weight_decay=0.01)
 
 
-@pytest.mark.slow
 def test_diw_beats_unweighted_and_clean_only_training_on_noisy_digits():
     (X, y), rng = load_digits(return_X_y=True), np.random.default_rng(0)
     clean, test, source = np.split(rng.permutation(len(y)), [100, 600])
@@ -141,7 +142,6 @@ def test_a_missing_extra_is_named(data, monkeypatch):
         fit(DIWRegressor(Network((7,))), data)
 
 
-@pytest.mark.slow
 def test_mechanism_transfer_beats_the_target_alone_where_its_assumption_holds():
     ratios = []
     for seed in range(200, 206):

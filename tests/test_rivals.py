@@ -71,7 +71,7 @@ def test_the_adaptive_process_spans_target_only_and_pooled(data, correlation):
 def test_the_adaptive_process_learns_the_sign(data, sign):
     model = fit(AdaptiveTransferGP(), data._replace(y_source=sign * data.y_source))
     assert sign * model.best_params_["correlation"] > 0.8
-    assert error(model, data) < 0.4 * error(WeightedKernelRidge().fit(data.X_target, data.y_target), data)
+    assert error(model, data) < 0.4 * error(WeightedKernelRidge(average=False).fit(data.X_target, data.y_target), data)
 
 
 def test_boosting_follows_the_schedule_and_freezes_the_source(data):

@@ -21,6 +21,8 @@ from jitl import (
 )
 from tests.reference import FIXED, fit
 
+pytestmark = pytest.mark.slow
+
 
 @parametrize_with_checks(
     [

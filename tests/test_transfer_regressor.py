@@ -20,7 +20,7 @@ def error(model, data):
 
 
 def alone(data):
-    return WeightedKernelRidge().fit(data.X_target, data.y_target)
+    return WeightedKernelRidge(average=False).fit(data.X_target, data.y_target)
 
 
 @pytest.fixture(scope="module")

@@ -162,7 +162,7 @@ def test_target_labels_are_ignored_and_results_repeat(model):
     [
         ImportanceWeighted(LogisticRegression(C=100), ratio=RATIO, loss="log"),
         OneStepClassifier(),
-        OneStepClassifier(loss="hinge"),
+        pytest.param(OneStepClassifier(loss="hinge"), marks=pytest.mark.slow),
     ],
     ids=str,
 )

@@ -90,7 +90,8 @@ def klitl_problem(joint: Array, bump_means: Array, eta: ArrayLike) -> tuple[Mixt
     # The derivative of log(0) would spread NaN.
     unused = bump_means == 0
     logs = joint * (-0.5 / eta**2) - jnp.where(unused, jnp.inf, jnp.log(jnp.where(unused, 1, bump_means)))[None]
-    row_logs = logs.max(axis=1)
+    # Any factor would do. A maximum's own derivative is NaN where XLA rounds its operand differently the second time.
+    row_logs = jax.lax.stop_gradient(logs.max(axis=1))
     share = jnp.full(len(joint), 1 / len(joint), logs.dtype)
     return MixtureLikelihood(jnp.exp(logs - row_logs[:, None]), share), row_logs
 
@@ -115,6 +116,6 @@ def klitl_objective(alpha: Array, Z_target: Array, Z_source: Array, eta: ArrayLi
     chex.assert_shape(alpha, (len(Z_source),))
     logs = -0.5 * squared_distances(Z_target, Z_source, eta)
     # Shifting by the nearest bump in use avoids underflow. The cap keeps 0 · inf from unused bumps that are nearer.
-    shift = jnp.where(alpha > 0, logs, -jnp.inf).max(axis=1, keepdims=True)
+    shift = jax.lax.stop_gradient(jnp.where(alpha > 0, logs, -jnp.inf).max(axis=1, keepdims=True))
     cap = jnp.log(jnp.finfo(logs.dtype).max) / 2
     return (jnp.log(jnp.exp(jnp.minimum(logs - shift, cap)) @ alpha) + shift[:, 0]).mean()
