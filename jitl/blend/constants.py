@@ -22,7 +22,7 @@ class Constants(NamedTuple):
     kernel_rows: int = 640
     # With several outputs and so many source rows, they take so many steps in turn on one kernel, then so many each.
     rows_to_share: int = 200
-    shared_steps: tuple[int, int] = (20, 8)
+    shared_steps: tuple[int, int] = (8, 14)
     # How many extra trees join a source's process in one more member. 0 leaves it out.
     # They cut the error on mixed real tables by 0.7% on average, and by up to 5%.
     trees: int = 40
