@@ -98,7 +98,7 @@ class SeveralOutputs(Regressor, JitlEstimator):
         """
         if not self._outputs:
             return super().score(X, y, sample_weight, sample_domain=sample_domain)
-        found = self.predict(X)  # type: ignore[attr-defined]
+        found = self.predict(X)
         labels = Labels("y", in_order("y", y, list(self._outputs)), "X", len(found)).numbers(several=True)
         if labels.shape != found.shape:
             raise ValueError(f"y has {labels.shape[1]} column(s), but the model has {found.shape[1]} outputs.")
