@@ -76,12 +76,12 @@ class Draft(NamedTuple):
         fitter = Fitter(target, data.encoding.units, nesting, stream, n_centers, constants, collinear, start)
         events = Events.of(source.y, target.y, nesting.masks, constants)
         recipe = Recipe(fitter, _user_models(outside, data), len(np.unique(source.ids)) > 1, events)
-        candidates, agreement, noise = yield from recipe.candidates(source)
+        candidates, agreement, (noise, noise_at_target) = yield from recipe.candidates(source)
         scarcity = events.scarcity if events else np.zeros(len(nesting.masks))
         mixture = Mixture.of(candidates, LIKELIHOOD, nesting, target.y, scarcity, constants)
         in_runs = isinstance(cv, Integral) and target.groups is None and not dependence
-        folding = groups, dependence, in_runs
-        return cls(data, constants, nesting, mixture, agreement, *noise, events, *folding, n_centres is None)
+        found = agreement, noise, noise_at_target, events, groups, dependence, in_runs, n_centres is None
+        return cls(data, constants, nesting, mixture, *found)
 
     @property
     def has_pilot(self) -> bool:

@@ -154,7 +154,8 @@ class TransferRegressor(SeveralOutputs, WeightingEstimator):
         """Each output's model and `_distributions`. A mean beyond a bound would leave an interval of no width."""
         outputs = [*self._outputs.values()] if self._outputs else [self]
         tables = [own._checked_table(X, sample_domain) for own in outputs]
-        each = [(own, *own._distributions(table, spread)) for own, table in zip(outputs, tables, strict=True)]
+        found = [own._distributions(table, spread) for own, table in zip(outputs, tables, strict=True)]
+        each = [(own, predictions, noise) for own, (predictions, noise) in zip(outputs, found, strict=True)]
         if self._outputs and self._borrowing.any():
             guesses = [
                 finished(guess_at(own._noise, own._encoding(table, warns=False), table))

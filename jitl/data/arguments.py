@@ -49,7 +49,7 @@ def as_floats(argument: str, values: Any, ensure_2d: bool = True) -> np.ndarray:
     """With NaN at gaps. A plain conversion would hide a mask, make a number of a date, and fail on pandas' NA."""
     with blaming(argument):
         if np.ma.isMaskedArray(values):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         elif hasattr(values, "isna") and (gaps := np.asarray(values.isna())).any():
             values = np.where(gaps, np.nan, values.to_numpy(object))
         if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":

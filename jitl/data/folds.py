@@ -74,7 +74,7 @@ class TargetFolds(BaseCrossValidator):
         if len(scored) < 2:
             raise ValueError(f"sample_domain marks {len(scored)} labelled target row(s), and folds need at least 2.")
         read = Cells.of([table])
-        rows = np.c_[np.nan_to_num(read.comparable(read.matrices[0]), nan=np.finfo(np.float32).min), labels]
+        rows = np.c_[np.nan_to_num(read.comparable(read.matrices[0]), nan=float(np.finfo(np.float32).min)), labels]
         target = Domain(rows[scored, :-1], labels[scored], np.ones(len(scored)))
         copied = source[source_copies(*((rows[part, :-1], rows[part, -1:]) for part in (source, scored)))]
         others = np.setdiff1d(np.arange(len(ids)), np.r_[scored, copied])
