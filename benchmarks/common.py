@@ -101,14 +101,21 @@ def package_path(commit: str | None) -> list[str]:
     return [] if commit is None else [_exported(commit).name]
 
 
+def new_process(commit: str | None = None) -> ProcessPoolExecutor:
+    """One worker, with this jitl or a `commit`'s."""
+    # A fork server is small, so its children do not inherit this process's peak memory. They import jitl themselves.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])
+    with patch.object(sys, "path", package_path(commit) + sys.path):
+        (pool := ProcessPoolExecutor(1, context)).submit(peak_gib).result()
+    return pool
+
+
 def in_new_process(
     function: Callable[..., Any], *arguments: Any, repeats: int = 3, commit: str | None = None
 ) -> Timing:
     """Time a first call, compilation included, and the median of later ones: of this jitl, or of a `commit`'s."""
-    # A fork server is small, so its children do not inherit this process's peak memory. They import jitl themselves.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([])
-    with patch.object(sys, "path", package_path(commit) + sys.path), ProcessPoolExecutor(1, context) as pool:
+    with new_process(commit) as pool:
         return pool.submit(_measure, function, arguments, repeats).result()
 
 

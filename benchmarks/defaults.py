@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[2000, 4000, 20_000])
     parser.add_argument("--models", nargs="+", default=["DITL", "KLITL"])
     parser.add_argument("--features", type=int, help="one synthetic task of this width, in place of the usual ones")
+    parser.add_argument("--tasks", nargs="+", default=["synthetic", "low noise", "elevators"])
     options = parser.parse_args()
     start()
     peers.start_workers()
@@ -61,7 +62,9 @@ def main() -> None:
         if options.features:
             splits = {f"{options.features} features": make_data(rows, _TARGET_ROWS, options.features)}
         else:
-            splits = tasks(rows, _TARGET_ROWS, options.data)
+            splits = {
+                name: data for name, data in tasks(rows, _TARGET_ROWS, options.data).items() if name in options.tasks
+            }
         now, earlier = (
             in_new_process(_fits, name, list(splits.values()), commit is None, repeats=0, commit=commit)
             for commit in (None, then)

@@ -61,7 +61,7 @@ def main() -> None:
         for shape in (ONE_STRENGTH, EIGHT_STRENGTHS)[: 1 if index else 2]:
             sweep = partial(our_sweep, _standardised(data), shape)
             ours, raced, rough = (
-                in_new_process(partial(sweep, **more), repeats=2) for more in ({}, {"keep": 10}, {"tolerance": 0.01})
+                in_new_process(partial(sweep, **more), repeats=1) for more in ({}, {"keep": 10}, {"tolerance": 0.01})
             )
             rate, (loop, difference) = ours.result.size / ours.compiled, loop_rate(_standardised(data), ours.result)
             before = [in_new_process(sweep, repeats=1, commit=options.beside)] if options.beside else []

@@ -11,7 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,17 @@ from threadpoolctl import threadpool_limits
 
 import jitl
 from benchmarks import peers, plain
-from benchmarks.common import Journal, in_new_process, make_data, peak_gib, print_header, print_row, start, timed
+from benchmarks.common import (
+    Journal,
+    in_new_process,
+    make_data,
+    new_process,
+    peak_gib,
+    print_header,
+    print_row,
+    start,
+    timed,
+)
 from jitl import core
 from jitl.datasets import TransferSplit
 
@@ -57,6 +67,7 @@ _EXACT_ONLY, _MOST_EXACT = (
 )
 _QUICK_SECONDS, _NEW_ROWS = 25, 5000
 _SCRIPT = "import pandas, sklearn.ensemble; pandas.read_csv('source.csv')"
+_worker = cache(new_process)
 
 
 def data_of(name: str, rows: int) -> TransferSplit:
@@ -101,9 +112,12 @@ def estimator_rows(name: str, rows: int) -> list[list]:
 
 
 def beside_commit(commit: str, name: str, rows: int) -> list[list]:
-    """The rows of an estimator or a function, with jitl as it was at a commit for their peer."""
+    """The rows of an estimator or a function, with jitl as it was at a commit for their peer.
+
+    Each side keeps one process, so first calls and peaks of memory say little here.
+    """
     measure = _timings if name in _LABELLED | _UNLABELLED else _call_timings
-    ours, theirs = (in_new_process(measure, name, rows, repeats=0, commit=own).result for own in (None, commit))
+    ours, theirs = (_worker(own).submit(measure, name, rows).result() for own in (None, commit))
     return [
         [work, *now, commit, then[0] if np.isnan(then[1]) else then[1]]
         for work, now, then in zip((name, f"{name}.predict"), ours, theirs, strict=False)
