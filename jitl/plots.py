@@ -109,6 +109,8 @@ def sweep_heatmap(result: Any, x: str = "eta", y: str = "gamma", *, ax: Axes | N
 
     `result` is a `SweepResult`, a fitted estimator, or a DataFrame of their results.
     """
+    if hasattr(result, "output_names_"):
+        raise ValueError("result has several outputs: pass `result.cv_results_[name]` for one of them.")
     table = pd.DataFrame(getattr(result, "cv_results", getattr(result, "cv_results_", result)))
     params = table.filter(like="param_").rename(columns=lambda name: name.removeprefix("param_"))
     if x == y or not {x, y} <= set(params):

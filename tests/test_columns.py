@@ -305,14 +305,12 @@ def test_a_constant_that_went_through_float32_is_constant(rng, constant):
     assert jitl.shift_test(1e9 + A[:, :1].round(), 1e9 + 1 + B[:, :1].round()).pvalue < 0.01
 
 
-def test_the_record_holds_what_later_estimators_need(rng):
+def test_the_record_holds_one_outputs_rows(rng):
     X, Y, domain = rng.normal(size=(9, 2)), rng.normal(size=(9, 2)), np.repeat([3, -1, 0], 3)
     Y[3], Y[4, 0], Y[0, 1] = np.nan, np.nan, np.nan
-    data = parse(
-        X, Y, Needs(several_labels=True), sample_domain=domain, sample_weight=np.arange(9), groups=list("abcdefghi")
-    )
-    assert_array_equal(data.source.ids, [3, 3, 3, 0, 0, 0])
-    assert_array_equal(data.target.known, [[False, True], [True, True]])
+    data = parse(X, Y, Needs(output=1), sample_domain=domain, sample_weight=np.arange(9), groups=list("abcdefghi"))
+    assert_array_equal(data.source.ids, [3, 3, 0, 0, 0])
+    assert_array_equal(data.target.y, Y[4:6, 1])
     assert_array_equal(data.unlabelled.X, X[3:4])
     assert (list(data.target.weights), list(data.target.groups)) == ([4, 5], ["e", "f"])
 

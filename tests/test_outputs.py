@@ -78,11 +78,10 @@ def test_ridge_fits_each_output_on_its_own_rows(table):
 
 
 def test_an_output_without_target_labels_is_refused(table):
-    with pytest.raises(ValueError, match="Column 1 of the labels"):
+    with pytest.raises(ValueError, match="Output 'b': no target row"):
         TransferRegressor().fit(table[0], table[1].assign(b=np.where(DOMAIN, np.nan, 1)), sample_domain=DOMAIN)
 
 
-@pytest.mark.filterwarnings("ignore:.*without a label")
 def test_the_commands_take_several_labels(table, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = table[0].join(table[1])
@@ -93,3 +92,45 @@ def test_the_commands_take_several_labels(table, model, tmp_path, monkeypatch):
     found = pd.read_csv("out.csv")
     assert_allclose(found[["prediction_a", "prediction_b"]], model.predict(table[2]), rtol=1e-4, atol=1e-5)
     assert_allclose(found[["lower_b", "upper_b"]], model.predict_interval(table[2])[:, 1], rtol=1e-4)
+
+
+def test_outputs_that_take_turns_within_groups_do_not_flatter_each_other():
+    rng, groups = np.random.default_rng(0), np.arange(2 * M) // 4
+    X, X_target = rng.normal(size=(N, 3)), rng.normal(size=(M, 3))[groups] + 0.01 * rng.normal(size=(2 * M, 3))
+    y_target = X_target[:, :2] + rng.normal(size=(M, 1))[groups]
+    y_target[::2, 0] = y_target[1::2, 1] = np.nan
+    model = TransferRegressor().fit(X, X[:, :2], X_target=X_target, y_target=y_target, groups=groups)
+    # No model can foresee a new group's effect.
+    assert model.report()[0].error > 0.8 * np.nanvar(y_target[:, 0] - X_target[:, 0])
+
+
+def test_an_output_without_folds_is_named(table):
+    y = table[1].assign(b=np.where(np.arange(N + M) == N, 1, np.nan))
+    model = TransferRegressor().fit(table[0], y, sample_domain=DOMAIN)
+    assert model.weights_.mean() == pytest.approx(1)
+    with pytest.raises(ValueError, match="Output 'b': No target row could be held out"):
+        model.report()
+
+
+def test_masks_numbered_columns_and_target_folds_work_as_with_one_output(table):
+    X, y = table[0], (table[1].fillna(0) + 1000).round().astype(int).set_axis([0, 1], axis=1)
+    model, masked = WeightedKernelRidge(sigma=2, ridge=0.1, source_strength=1), y.copy()
+    expected = model.fit(X[:N], y[:N], X_target=X[N:-5], y_target=y[N:-5]).predict(X)
+    assert_allclose(model.fit(X[:N], y[:N], X_target=X[N:-5], y_target=y[N:-5][[1, 0]]).predict(X), expected)
+    masked[-5:] = -1
+    assert_allclose(model.fit(X, masked, sample_domain=DOMAIN).predict(X), expected)
+    assert model.score(X, masked, sample_domain=DOMAIN) == pytest.approx(r2_score(y[N:-5], expected[N:-5]))
+    for labels, count in ((masked, M - 5), (table[1], M)):
+        tested = np.concatenate([test for _, test in jitl.TargetFolds(DOMAIN).split(X, labels)])
+        assert_array_equal(tested, N + np.arange(count))
+
+
+def test_a_label_with_a_comma_is_one_label(table, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = table[0].join(table[1]).rename(columns={"a": "a, kg"})
+    for name, part in (("source", rows[:N]), ("target", rows[N:]), ("unlabelled", table[2].assign(b=0))):
+        part.to_csv(f"{name}.csv", index=False)
+    main(["weights", "source.csv", "unlabelled.csv", "--label", "a, kg", "--drop", "b", "--out", "weights.csv"])
+    assert len(pd.read_csv("weights.csv")) == N
+    main(["fit", "source.csv", "target.csv", "--label", '"a, kg",b'])
+    assert "Output a, kg" in capsys.readouterr().out

@@ -43,14 +43,13 @@ class Mixture(NamedTuple):
         return cls(candidates, shares, stacking)
 
     @property
-    def stackings(self) -> list[tuple[np.ndarray, Stacking]]:
-        """The members and the stacking of the whole blend, then those of the target alone."""
-        alone = np.flatnonzero([not c.sources for c in self.candidates])
-        return [(np.arange(len(self.candidates)), self.stacking), (alone, self.stacking.among(alone))]
+    def stackings(self) -> list[Stacking]:
+        """That of the whole blend, then that of the target alone."""
+        return [self.stacking, self.stacking.among(np.flatnonzero([not c.sources for c in self.candidates]))]
 
     def held_out(self, nesting: Nesting) -> np.ndarray:
         """The distributions (2, n, parameters) at the outer test rows, for each of the `stackings`."""
-        return np.array([stacking.held_out(nesting.outer) for _, stacking in self.stackings])
+        return np.array([stacking.held_out(nesting.outer) for stacking in self.stackings])
 
     def member_shares(self) -> dict[str, float]:
         return {c.name: share for c, share in zip(self.candidates, self.shares.tolist(), strict=True)}

@@ -1,7 +1,7 @@
 """The estimator to reach for: a blend of several ways to borrow from a source, and of none."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar, Literal, Self, overload
 
 import numpy as np
@@ -20,12 +20,17 @@ from jitl.data.parsing import Needs, parse
 from jitl.data.table import Table
 from jitl.estimators.base import WeightingEstimator
 from jitl.estimators.checks import checked_dtype, checked_number
-from jitl.estimators.outputs import SeveralOutputs, in_order, output_names
+from jitl.estimators.outputs import SeveralOutputs, in_order, naming, output_names
 from jitl.runtime.hardware import Hardware, computing_in
-from jitl.runtime.jobs import finished, side_by_side
+from jitl.runtime.jobs import Job, finished, side_by_side
 from jitl.runtime.padding import chunks_of
 
 _ROWS_AT_ONCE = 16384
+
+
+def _named(output: Hashable | None, job: Job[Draft]) -> Job[Draft]:
+    with naming(output):
+        return (yield from job)
 
 
 class TransferRegressor(SeveralOutputs, WeightingEstimator):
@@ -61,7 +66,6 @@ class TransferRegressor(SeveralOutputs, WeightingEstimator):
 
     __metadata_request__fit: ClassVar = {"groups": True}
     _by_output = ("member_shares_", "n_copies_", "path_")
-    _private_state: ClassVar = SeveralOutputs._private_state | {"_borrowing"}
     _borrowing: np.ndarray
     member_shares_: dict[str, float]
     _blend: list[tuple[float, Member]]
@@ -95,16 +99,18 @@ class TransferRegressor(SeveralOutputs, WeightingEstimator):
         names, constants = output_names(y), self._constants
         given = {"X_target": X_target, "y_target": in_order("y_target", y_target, names or None)}
         given |= {"sample_domain": sample_domain, "groups": groups}
-        copies = self._copies(len(names)) or [self]
-        outputs = [parse(X, y, Needs(copes=True, output=own._output), **given) for own in copies]
-        for data in outputs:
-            data.require_two_rows()
+        copies, outputs = self._copies(len(names)) or [self], []
+        for own, name in zip(copies, names or [None], strict=True):
+            with naming(name):
+                outputs.append(parse(X, y, Needs(copes=True, output=own._output), **given))
+                outputs[-1].require_two_rows()
         with computing_in(dtype):
             start = starting_kernel(outputs, dtype, constants) if names else None
             options = copies[0].cv, self.n_centers, dtype, outside, constants.among(len(outputs)), start
             # The user's models may not be safe to call from several threads.
             threads = 1 if outside else Hardware.one_device().policy.threads
-            drafts = finished(side_by_side((Draft.of(data, *options) for data in outputs), threads))
+            jobs = (Draft.of(data, *options) for data in outputs)
+            drafts = finished(side_by_side(map(_named, names or [None], jobs), threads))
             coefficients, held_out = borrowing(drafts)
             attributes = [draft.attributes(found) for draft, found in zip(drafts, held_out, strict=True)]
         for own, found, data in zip(copies, attributes, outputs, strict=True):
@@ -130,14 +136,14 @@ class TransferRegressor(SeveralOutputs, WeightingEstimator):
         means = self._stacked([predictions[:, 0] for _, predictions, _ in each])
         if not return_std:
             return means
-        return means, self._stacked([own._calibrated().deviations(*found) for own, *found in each])
+        return means, self._stacked([own._calibration.deviations(*found) for own, *found in each])
 
     def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike) -> np.ndarray:
         """The values (rows, quantiles), or (rows, outputs, quantiles), below which these shares of new labels fall."""
         levels = np.array([checked_number("quantiles", q, 1e-9, 1 - 1e-9) for q in np.ravel(quantiles).tolist()])
         return self._stacked(
             [
-                own._calibrated().quantiles(predictions, noise, levels).clip(*own._label_range)
+                own._calibration.quantiles(predictions, noise, levels).clip(*own._label_range)
                 for own, predictions, noise in self._each_output(X, None, True)
             ]
         )
@@ -153,6 +159,8 @@ class TransferRegressor(SeveralOutputs, WeightingEstimator):
     def _each_output(self, X: ArrayLike, sample_domain: Any, spread: bool) -> list[tuple[Any, np.ndarray, np.ndarray]]:
         """Each output's model and `_distributions`. A mean beyond a bound would leave an interval of no width."""
         outputs = [*self._outputs.values()] if self._outputs else [self]
+        if spread:
+            self._require_folds()
         tables = [own._checked_table(X, sample_domain) for own in outputs]
         found = [own._distributions(table, spread) for own, table in zip(outputs, tables, strict=True)]
         each = [(own, predictions, noise) for own, (predictions, noise) in zip(outputs, found, strict=True)]
@@ -186,17 +194,19 @@ class TransferRegressor(SeveralOutputs, WeightingEstimator):
 
         With several outputs, a dict of those by name, which prints as they do.
         """
+        self._require_folds()
         if self._outputs:
-            return TransferReports({name: own.report() for name, own in self._outputs.items()})
-        self._calibrated()
-        assert self._report is not None
+            return TransferReports({name: own._report for name, own in self._outputs.items()})
         return self._report
 
-    def _calibrated(self) -> Calibration:
+    def _require_folds(self) -> None:
         check_is_fitted(self)
-        if self._calibration is None:
-            raise ValueError("No target row could be held out: reports and intervals need at least 2 labelled ones.")
-        return self._calibration
+        for name, own in (self._outputs or {None: self}).items():
+            with naming(name):
+                if own._calibration is None:
+                    raise ValueError(
+                        "No target row could be held out: reports and intervals need at least 2 labelled ones."
+                    )
 
     def _outside_members(self) -> dict[str, Any]:
         if not isinstance(self.members, Mapping | list | tuple | None):

@@ -1,5 +1,6 @@
 """The files and options of a command as an estimator, and the arguments of its `fit`."""
 
+import csv
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
@@ -27,11 +28,11 @@ def sheet_of(path: str, expected: Sequence[Any], options: Namespace) -> Sheet:
     return read_sheet(path, expected, options.decimal, options.encoding, options.dates)
 
 
-def label_names(label: str | None, sheet: Sheet | None = None) -> list[str]:
-    """Those between the commas, unless the sheet has one column of the whole name."""
-    if not label or "," not in label or (sheet is not None and sheet.find(label)):
+def label_names(label: str | None, sheets: Sequence[Sheet] = ()) -> list[str]:
+    """Those between the commas, as in a CSV file, unless a sheet has one column of the whole name."""
+    if not label or "," not in label or any(sheet.find(label) for sheet in sheets):
         return [label] if label else []
-    return [name.strip() for name in label.split(",") if name.strip()]
+    return [name.strip() for name in next(csv.reader(label.splitlines(), skipinitialspace=True)) if name.strip()]
 
 
 def read_sheets(options: Namespace) -> list[Sheet]:
@@ -86,12 +87,14 @@ def _labels(sheets: list[Sheet], label: str, are_classes: bool) -> np.ndarray:
                 f"{sheet.name}, column {column!r}: labels must be numbers. "
                 "For classes, pass --method OneStepClassifier."
             )
-    parts = _classes(sheets, label) if are_classes else stacked_numbers(sheets, label)[0]
-    for sheet, gaps in zip(sheets, map(pd.isna, parts), strict=True):
+    return np.concatenate(_classes(sheets, label) if are_classes else stacked_numbers(sheets, label)[0])
+
+
+def _note_unlabelled(sheets: list[Sheet], names: list[str], used: np.ndarray) -> None:
+    for sheet, gaps in zip(sheets, np.split(~used, np.cumsum([len(own.cells) for own in sheets])), strict=False):
         if gaps.any():
-            message = f"{sheet.place(sheet.column(label), gaps)}: left out {gaps.sum()} row(s) without a label."
-            warnings.warn(message, stacklevel=2)
-    return np.concatenate(parts)
+            place = sheet.place(column, gaps) if (column := sheet.find(names[0])) else sheet.name
+            warnings.warn(f"{place}: left out {gaps.sum()} row(s) without a label.", stacklevel=2)
 
 
 def _several_labels(sheets: list[Sheet], names: list[str]) -> pd.DataFrame:
@@ -131,23 +134,26 @@ class Problem(NamedTuple):
         method, counts, y = type(estimator).__name__, [len(sheet.cells) for sheet in sheets], None
         data, used = {"sample_domain": np.repeat([*range(len(sheets) - 1), -1], counts)}, np.ones(sum(counts), bool)
         reads_target_labels = has_fit_parameter(estimator, "y_target")
-        names, tags = label_names(options.label, sheets[-1]), get_tags(estimator).target_tags
+        names, tags = label_names(options.label, sheets), get_tags(estimator).target_tags
         if len(names) > 1:
             if not tags.multi_output or options.command == "sweep":
                 raise ValueError(f"--label names {len(names)} columns, but here {method} takes one.")
+            if len(set(names)) < len(names):
+                raise ValueError(f"--label names a column twice: {options.label}.")
             y = _several_labels(sheets, names)
             y = y[used := y.notna().any(axis=1).to_numpy()]
         elif tags.required:
-            if options.label is None:
+            if not names:
                 raise ValueError(f"{method} needs --label, the column to predict: one of {', '.join(sheets[0].cells)}.")
             labelled = sheets if reads_target_labels else sheets[:-1]
-            labels = _labels(labelled, options.label, is_classifier(estimator))
+            labels = _labels(labelled, names[0], is_classifier(estimator))
             used[: len(labels)] = ~pd.isna(labels)
             y = np.r_[labels, np.full(len(used) - len(labels), np.nan)][used]
             # Without a mask, a label of -1 would mean that there is none.
             y = y if is_classifier(estimator) else np.ma.masked_invalid(y)
         elif options.label:
             sheets[0].column(options.label, " (--label)")
+        _note_unlabelled(sheets, names, used)
         if options.groups:
             if not has_fit_parameter(estimator, "groups"):
                 raise ValueError(f"{method} has no folds, so it takes no --groups.")

@@ -64,20 +64,23 @@ class TargetFolds(BaseCrossValidator):
         """Without y, every target row counts as labelled."""
         table = Table.of("X", X)
         ids, groups = domain_ids(self.sample_domain, len(table)), checked_groups(groups, "X", len(table))
-        labels = np.zeros(len(ids))
+        labels = np.zeros((len(ids), 1))
         if y is not None:
-            given = Labels("y", y, "X", len(ids), optional=ids < 0)
-            cells = given.cells()
-            numeric = not any(isinstance(label, str) for label in cells)
-            labels = (given.numbers() if numeric else coded_classes([given])[1][0])[:, 0]
-        source, scored = np.flatnonzero(ids >= 0), np.flatnonzero((ids < 0) & ~np.isnan(labels))
+            given, several = Labels("y", y, "X", len(ids), optional=ids < 0), np.shape(y)[1:] > (1,)
+            numeric = several or not any(isinstance(label, str) for label in given.cells())
+            labels = given.numbers(several) if numeric else coded_classes([given])[1][0]
+        source, scored = np.flatnonzero(ids >= 0), np.flatnonzero((ids < 0) & ~np.isnan(labels).all(axis=1))
         if len(scored) < 2:
             raise ValueError(f"sample_domain marks {len(scored)} labelled target row(s), and folds need at least 2.")
         read = Cells.of([table])
-        rows = np.c_[np.nan_to_num(read.comparable(read.matrices[0]), nan=float(np.finfo(np.float32).min)), labels]
-        target = Domain(rows[scored, :-1], labels[scored], np.ones(len(scored)))
-        copied = source[source_copies(*((rows[part, :-1], rows[part, -1:]) for part in (source, scored)))]
-        others = np.setdiff1d(np.arange(len(ids)), np.r_[scored, copied])
+        rows = np.nan_to_num(read.comparable(read.matrices[0]), nan=float(np.finfo(np.float32).min))
+        target = Domain(rows[scored], np.nan_to_num(labels[scored, 0]), np.ones(len(scored)))
+        others = np.setdiff1d(np.arange(len(ids)), scored)
+        for output in labels.T:
+            parts = [part[~np.isnan(output[part])] for part in (source, scored)]
+            if len(parts[1]):
+                copied = source_copies(*((rows[part], output[part, None]) for part in parts))
+                others = np.setdiff1d(others, parts[0][copied])
         for train, test in target_splits(self.cv, target, None if groups is None else groups[scored]):
             yield np.sort(np.r_[others, scored[train]]), scored[test]
 

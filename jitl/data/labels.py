@@ -37,7 +37,7 @@ class Labels(NamedTuple):
         check_length(self.argument, y if y.ndim == 1 else y[:, 0], self.owner, self.n_rows)
         if several:
             check_finite(self.argument, y, allow_nan=True)
-        return (y if several else self.checked(self.unmasked(y))).reshape(len(y), -1)
+        return (self.unmasked(y) if several else self.checked(self.unmasked(y))).reshape(len(y), -1)
 
     def unmasked(self, y: np.ndarray) -> np.ndarray:
         """skada writes -1 for a target label that is missing, where labels are whole numbers.
@@ -50,9 +50,10 @@ class Labels(NamedTuple):
         if not masks.any() or masks[~self.optional].any() or (y.dtype != object and (y % 1).any()):
             return y
         if y.dtype != object and (np.asarray(self.values).dtype.kind == "f" or (y < -1).any()):
+            count = len(np.unique(masks.nonzero()[0]))
             warn(
-                f"{self.argument} is -1 at {masks.sum():,} target row(s), which count as unlabelled, as in skada. If "
-                "that is their label, pass them as X_target and y_target."
+                f"{self.argument} is -1 at {count:,} target row(s), which count as unlabelled, as in skada. If that is "
+                "their label, pass them as X_target and y_target."
             )
         return np.where(masks, np.nan, y)
 

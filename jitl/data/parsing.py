@@ -145,7 +145,7 @@ def _with_target_labels(source: Rows, target: Rows, classes: np.ndarray | None, 
             replace(rows, labels=rows.labels[:, [column]]).rows(rows.known[:, column]) for rows in (source, target)
         )
         if not target.weights.any():
-            raise ValueError(f"Column {column} of the labels, counting from 0, has no label at any target row.")
+            raise ValueError("no target row has its label.")
     cells = Cells.of([source.table, target.table])
     source, target = (replace(rows, X=X) for rows, X in zip((source, target), cells.matrices, strict=True))
     copied = source_copies(*((cells.comparable(rows.X), rows.labels) for rows in (source, target)))

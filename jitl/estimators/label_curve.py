@@ -36,6 +36,8 @@ def label_curve(
 
     `sizes` are by default four counts, up to two thirds of the target's rows.
     """
+    if np.shape(y_target)[1:] > (1,):
+        raise ValueError(f"y_target has {np.shape(y_target)[1]} columns, but a curve is for one output.")
     labels, rng = np.ravel(y_target), np.random.default_rng(checked_count("random_state", random_state, 0))
     check_length("y_target", labels, "X_target", np.shape(X_target)[0])
     if sizes is not None and not len(sizes):

@@ -1,7 +1,9 @@
 """Several labels a row, with gaps among them: a regressor then holds a fitted copy of itself for each."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
+from inspect import get_annotations
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from jitl.data.arguments import as_floats, blaming, domain_ids
+from jitl.data.arguments import blaming, checked_weights, domain_ids
 from jitl.data.encoding import Encoding
 from jitl.data.labels import Labels
 from jitl.data.table import Table, check_columns
@@ -39,18 +41,23 @@ def output_names(y: Any) -> list:
 
 def in_order(argument: str, y: Any, names: list | None) -> Any:
     """Labels with these names, where both have names of their own."""
-    if _names(y) in (None, names) or names is None or names == list(range(len(names))):
+    own = _names(y)
+    if own is None or names is None or names == own or (names == list(range(len(names))) and set(own) != set(names)):
         return y
     table = Table.of(argument, y)
     check_columns(table, "y", names)
     return table.in_order(names).as_given()
 
 
+def naming(output: Hashable | None) -> AbstractContextManager:
+    """Put an output's name on an error, if it is one of several."""
+    return nullcontext() if output is None else blaming(f"Output {output!r}")
+
+
 class SeveralOutputs(Regressor, JitlEstimator):
     """With several outputs, each attribute in `_by_output` is a dict by their names, and `weights_` is their mean."""
 
     _by_output: ClassVar[tuple[str, ...]]
-    _private_state: ClassVar = {"_outputs", "_output"}
     _outputs: dict[Hashable, Any] | None = None
     _output: int | None = None  # of a copy that is being fitted: its column of y
 
@@ -76,11 +83,14 @@ class SeveralOutputs(Regressor, JitlEstimator):
 
     def _set_fitted(self, attributes: dict[str, Any], encoding: Encoding) -> Self:
         # A fit of one output, or of several, must not inherit from one of the other kind.
-        for name in self._private_state & vars(self).keys():
-            delattr(self, name)
+        for name in {name for kind in type(self).__mro__ for name in get_annotations(kind)} & vars(self).keys():
+            if name.startswith("_"):
+                delattr(self, name)
         if outputs := attributes.get("_outputs"):
             each = {name: {key: getattr(own, name) for key, own in outputs.items()} for name in self._by_output}
-            weights = np.mean([own.weights_ for own in outputs.values()], axis=0)
+            # An output that the source has no label for weighs no row.
+            weights = np.array([own.weights_ for own in outputs.values()])
+            weights = weights.sum(axis=0) / max(1, weights.any(axis=1).sum())
             attributes = attributes | each | {"weights_": weights, "output_names_": list(outputs)}
         return super()._set_fitted(attributes, encoding)
 
@@ -99,13 +109,14 @@ class SeveralOutputs(Regressor, JitlEstimator):
         if not self._outputs:
             return super().score(X, y, sample_weight, sample_domain=sample_domain)
         found = self.predict(X)
-        labels = Labels("y", in_order("y", y, list(self._outputs)), "X", len(found)).numbers(several=True)
+        is_target = None if sample_domain is None else domain_ids(sample_domain, len(found)) < 0
+        y = in_order("y", y, list(self._outputs))
+        labels = Labels("y", y, "X", len(found), optional=is_target).numbers(several=True)
         if labels.shape != found.shape:
             raise ValueError(f"y has {labels.shape[1]} column(s), but the model has {found.shape[1]} outputs.")
-        known, weights = ~np.isnan(labels), np.ones(len(found)) if sample_weight is None else sample_weight
-        if sample_domain is not None and (own := known & (domain_ids(sample_domain, len(found)) < 0)[:, None]).any():
-            known = own
-        weights = as_floats("sample_weight", weights, ensure_2d=False)
+        known, weights = ~np.isnan(labels), checked_weights(sample_weight, "X", len(found))
+        if is_target is not None and known[is_target].any():
+            known &= is_target[:, None]
         scores = [
             r2_score(labels[rows, column], found[rows, column], sample_weight=weights[rows])
             for column, rows in enumerate(known.T)

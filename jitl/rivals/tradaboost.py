@@ -105,7 +105,7 @@ class TwoStageTrAdaBoost(Regressor, WeightingEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     _rounds: Predictor | list
     _votes: np.ndarray
-    _reads_table = False
+    _reads_table: bool
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class TwoStageTrAdaBoost(Regressor, WeightingEstimator):
     def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """The weighted median of the chosen stage's learners at each row of X."""
         table = self._checked_table(X, sample_domain)
-        rows = self._own_rows(table) if isinstance(self._rounds, list) and self._reads_table else self._encoding(table)
+        rows = self._own_rows(table) if self._reads_table else self._encoding(table)
         if isinstance(self._rounds, list):
             return weighted_median(np.column_stack([model.predict(rows) for model in self._rounds]), self._votes)
         scaling, *arrays, centre = self._rounds
@@ -173,7 +173,10 @@ class TwoStageTrAdaBoost(Regressor, WeightingEstimator):
             tried = stages(learner, np.r_[source.y, target.y], len(source.y), splits, *counts)
         attributes = _best_of(tried, {"sigma": sigma, "ridge": ridge})
         duals = np.array(attributes["_rounds"])
-        return attributes | {"_rounds": task.predictor(scaling, np.array([sigma]), duals, centre)}
+        return attributes | {
+            "_rounds": task.predictor(scaling, np.array([sigma]), duals, centre),
+            "_reads_table": False,
+        }
 
 
 def _best_of(tried: list[Stage], params: dict[str, float]) -> dict[str, Any]:

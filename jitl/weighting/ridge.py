@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jitl.estimators.outputs import SeveralOutputs, in_order, output_names
+from jitl.estimators.outputs import SeveralOutputs, in_order, naming, output_names
 from jitl.tuning.estimator import Hyperparameter
 from jitl.weighting.regressor import KernelRegressor
 
@@ -101,8 +101,11 @@ class WeightedKernelRidge(SeveralOutputs, KernelRegressor):
         data |= {"sample_domain": sample_domain, "sample_weight": sample_weight, "groups": groups}
         if not names:
             return self._fit(X, y, **data)
-        outputs = [own._fit(X, y, **data) for own in self._copies(len(names))]
-        return self._set_fitted({"_outputs": dict(zip(names, outputs, strict=True))}, outputs[0]._encoding)
+        outputs = dict(zip(names, self._copies(len(names)), strict=True))
+        for name, own in outputs.items():
+            with naming(name):
+                own._fit(X, y, **data)
+        return self._set_fitted({"_outputs": outputs}, outputs[names[0]]._encoding)
 
     def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
         """Predict the target's label for each row of X, or its labels (rows, outputs)."""
