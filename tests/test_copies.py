@@ -92,6 +92,7 @@ def test_a_checkpoint_keeps_the_folds_that_it_began_with(tmp_path):
     assert not np.allclose(fresh, begun.cv_results["mean_test_score"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["TransferRegressor", "WeightedKernelRidge", "KLITL", "TwoStageTrAdaBoost"])
 def test_a_source_that_holds_the_target_gives_the_fit_without_it(data, name):
     # Some of them twice, and as a float32 file would have them.

@@ -90,6 +90,7 @@ def damaged(array, rng):
     return choices[rng.integers(len(choices))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "version"), [*((name, v) for name in FUZZED for v in (1, 2)), ("rich", 2)])
 def test_fuzzed_files_work_or_are_refused(source, bad, name, version):
     (path, X), rng, refused = source(name, version), np.random.default_rng(0), 0

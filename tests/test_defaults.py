@@ -26,6 +26,7 @@ def with_labels(data, change):
     return data._replace(**{name: change(getattr(data, name)) for name in ("y_source", "y_target", "y_test")})
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize(("unit", "offset"), [(-250.0, 1e5), (1e-120, 0), (1e120, 0)])
 def test_units_change_nothing(data, method, unit, offset):
@@ -44,6 +45,7 @@ def test_fits_repeat_exactly(data, method):
     assert_array_equal(fit(method(), data).predict(data.X_test), fit(method(), data).predict(data.X_test))
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize(
     ("change", "limit"),

@@ -85,6 +85,7 @@ def solved(monkeypatch):
 GRID = {"sigma": [0.7, 3], "ridge": [1e-4, 0.3], "label_scale": 1, "eta": [0.5, 2], "gamma": [0.01, 1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strengths", "n_centers"), [([0.1, 1], None), ([0.1, 1], 120), ([0.01, 0.1, 0.3, 1], None)], ids=str
 )

@@ -136,6 +136,7 @@ def test_the_classifier_recovers_a_gaussian_log_ratio():
     assert_allclose(np.log(model.predict(x[:, None])), 0.8 * x - 0.32, atol=0.25)
 
 
+@pytest.mark.slow
 @every_method
 def test_defaults_approach_the_true_ratio(method):
     errors, spreads = [], []
@@ -149,6 +150,7 @@ def test_defaults_approach_the_true_ratio(method):
     assert sum(errors) / sum(spreads) < {KLIEP: 0.5, ULSIF: 0.6, RuLSIF: 0.4, KMM: 0.35}.get(method, 0.2)
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize("features", [2, 50])
 def test_one_distribution_gives_weights_near_one(method, features):
@@ -166,6 +168,7 @@ def test_units_repeats_and_the_stacked_form_change_nothing(method):
     assert_array_equal(stacked.weights_, expected)
 
 
+@pytest.mark.slow
 @every_method
 def test_duplicate_float32_rows(method):
     source, target = (np.tile(rows[:10], (len(rows) // 10, 1)).astype(np.float32) for rows in (SOURCE, TARGET))

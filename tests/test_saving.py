@@ -70,6 +70,7 @@ def assert_same(found, expected, place="model"):
         assert_array_equal(found, expected, place, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_fresh_model_comes_back_unchanged(name, tmp_path):

@@ -416,6 +416,7 @@ PIECES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "xlsx", "parquet"])
 def test_a_damaged_file_gives_a_result_or_an_error_that_names_it(suffix, tmp_path):

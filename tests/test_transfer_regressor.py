@@ -147,6 +147,7 @@ def table(rows, seed):
     return frame.assign(size=frame["size"].mask(gaps).astype("Float64")), y + 0.05 * rng.normal(size=rows)
 
 
+@pytest.mark.slow
 def test_categories_and_gaps():
     (X, y), (X_target, y_target), (X_new, y_new) = table(120, 0), table(15, 1), table(100, 2)
     model = TransferRegressor().fit(X, y, X_target=X_target, y_target=y_target + 5)
@@ -167,6 +168,7 @@ def test_units_and_the_form_of_the_data_do_not_matter(model, data):
     assert_allclose((other.predict(data.X_test * scale + offset) + 7) / 1e3, model.predict(data.X_test), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_repeats_pickles_and_runs_in_float32(model, data):
     for copy in (fit(TransferRegressor(), data), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict(data.X_test), model.predict(data.X_test))
@@ -191,6 +193,7 @@ def test_constant_labels_and_features(data):
     assert_allclose(blind.predict(data.X_test), data.y_target.mean(), atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cv", "groups", "scored"),
     [

@@ -132,6 +132,7 @@ def test_the_information_criterion_equals_its_general_form(x64):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
