@@ -13,6 +13,7 @@ from jitl.runtime.batching import rows_of
 from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf, completed, pack, pad, padded_size, unpack
+from jitl.tuning.scores import TOLERANCE
 from jitl.tuning.settings import Settings, distinct, product, table
 from jitl.weighting import ridge_programs as programs
 from jitl.weighting.preconditioned import Preconditioned
@@ -23,6 +24,8 @@ from jitl.weighting.workspace import Rows, Workspace
 _STEPS_PER_FACTORISATION, _STEPS_PER_PRECONDITIONED = 450, 30
 # From this many strengths on, that recurrence is tried before the preconditioned one, which takes them one by one.
 _MANY_STRENGTHS = 4
+# Under shared weights a sigma's few lanes share one batch, which at full precision waits long for its smallest ridge.
+_MIXED_SLOWNESS = 6
 # By the bytes of a number. Float32 cannot give a score more digits.
 _LEAST_TOLERANCE = {8: 1e-12, 4: 5e-3}
 
@@ -86,6 +89,7 @@ class ExactRidge(Ridge):
             weights[None, None],
             np.zeros(len(settings), int),
             cost / n_folds / space.n_rows**3,
+            _MIXED_SLOWNESS if self.preconditioned.tolerance <= TOLERANCE else 1,
         )
         if (left := np.isnan(residuals).any(axis=(1, 2))).any():
             residuals[left] = yield (_refitted if refits else _eliminated)(space, settings[left], weights)

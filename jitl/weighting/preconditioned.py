@@ -73,11 +73,18 @@ class Preconditioned:
         self._kept.clear()
 
     def folds(
-        self, residuals: np.ndarray, settings: Settings, weights: Leaf, keys: np.ndarray, direct_share: float = 1
+        self,
+        residuals: np.ndarray,
+        settings: Settings,
+        weights: Leaf,
+        keys: np.ndarray,
+        direct_share: float = 1,
+        slowness: int = 1,
     ) -> Job[np.ndarray]:
         """Fill in the `residuals` (settings, folds, E) that are NaN. `weights` are (keys, folds or 1, N).
 
-        A setting's fold would otherwise cost `direct_share` of a direct solve.
+        A setting's fold would otherwise cost `direct_share` of a direct solve. A lane is expected to take `slowness`
+        times its least steps.
         """
         space, folds, (setting, fold) = self.space, self.space.folds, np.nonzero(np.isnan(residuals).any(axis=2))
         source_count, target_count = space.task.multiplicity
@@ -90,7 +97,7 @@ class Preconditioned:
             rows = space.xp.hstack([source * source_count, folds.train_weights[own] * target_count])
             return Lanes(chosen["ridge"], folds.centre[own], rows, shares[own])
 
-        tried, found = self._solved(settings[setting], lanes, self.tolerance, direct_share, part=1)
+        tried, found = self._solved(settings[setting], lanes, self.tolerance, direct_share, 1, slowness)
         if len(tried):
             residuals[setting[tried], fold[tried]] = np.take_along_axis((yield found), folds.left_out[fold[tried]], 1)
         return residuals
@@ -111,7 +118,13 @@ class Preconditioned:
         return tried[converged], found[converged]
 
     def _solved(
-        self, settings: Settings, lanes: Callable[[np.ndarray], Lanes], tolerance: float, direct_share: float, part: int
+        self,
+        settings: Settings,
+        lanes: Callable[[np.ndarray], Lanes],
+        tolerance: float,
+        direct_share: float,
+        part: int,
+        slowness: int = 1,
     ) -> tuple[np.ndarray, Leaf]:
         """The lanes that were worth a try, and that `part` of their results."""
         space, patience, tried = self.space, direct_share * self._direct_steps, list[np.ndarray]()
@@ -135,7 +148,7 @@ class Preconditioned:
         for sigma in sorted(set(settings["sigma"].tolist()), key=lambda sigma: sigma not in self._kept):
             own = order[(settings["sigma"] == sigma)[order] & (settings["ridge"] > 0)[order]]
             splitting = 0 if sigma in self._kept else _SPLIT_STEPS * self._rank
-            if self.is_usable and len(own) * (patience - _LEAST_STEPS) > splitting:
+            if self.is_usable and len(own) * (patience - slowness * _LEAST_STEPS) > splitting:
                 tried.append(own)
                 found.append(at_sigma(sigma, own))
         return (np.concatenate(tried), space.xp.concatenate(found)) if tried else (np.arange(0), np.zeros((0, 0)))
