@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import plain
 from benchmarks.common import fit, in_new_process, make_data, print_header, print_row, start, timed
-from benchmarks.sweep import grid_of, our_sweep
+from benchmarks.sweep import EIGHT_STRENGTHS, ONE_STRENGTH, grid_of, our_sweep
 from jitl import WeightedKernelRidge
 from jitl.datasets import TransferSplit
 from jitl.runtime.hardware import widest_dtype
@@ -26,17 +26,8 @@ def describe() -> tuple[str, str, int, str]:
 def product_rate(rows: int, dtype: str) -> float:
     """Operations per second of a square matrix product, at the precision that jitl asks for."""
     with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
-        matrix = jax.numpy.ones((rows, rows), dtype)
+        matrix = jax.random.normal(jax.random.key(0), (rows, rows), dtype)
         return 2 * rows**3 / min(timed(lambda: (matrix @ matrix).block_until_ready())[0] for _ in range(4))
-
-
-def counted_sweep(platform: str, data: TransferSplit, shape: tuple[int, ...], dtype: str) -> tuple[float, float]:
-    """Settings per second once compiled, and their ratio to one factorisation a fold at the device's product rate."""
-    jax.config.update("jax_default_device", platform)
-    our_sweep(data, shape, dtype)
-    rate = np.prod(shape) / timed(our_sweep, data, shape, dtype)[0]
-    operations = 5 * (len(data.y_source) + len(data.y_target)) ** 3 / 3
-    return rate, rate * operations / (product_rate(len(data.y_source), dtype) * len(jax.devices(platform)))
 
 
 def our_ridge(data: TransferSplit, dtype: str) -> None:
@@ -69,17 +60,24 @@ def main() -> None:
     data = make_data(*(options.rows or ((1000, 50) if platform == "cpu" else (4000, 200))))
     outcome = "skipped" if options.skip_tests else "FAILED" if failed else "passed"
     print(f"\n{count} x {kind}; N, M = {len(data.y_source)}, {len(data.y_target)}; tests {outcome}\n")
-    print_header("work", "device", "dtype", "settings per s", "over Cholesky at the product rate")
+    print_header("work", "dtype", "first call, s", "compiled, s", "settings per s", "ratio")
     backends = {"cpu": ["numpy"], "gpu": [name for name in ("cupy", "torch_cuda") if find_spec(name.split("_")[0])]}
+    rates = {}
     for dtype in dict.fromkeys([widest, "float32"]):
-        for where in dict.fromkeys([platform, "cpu"]):
-            shape = (5, 5, 2, 2, 8) if where == "cpu" else (5, 5, 5, 5, 8)
-            rate, share = in_new_process(counted_sweep, where, data, shape, dtype, repeats=0).result
-            print_row(f"DITL sweep of {np.prod(shape)}", where, dtype, rate, f"{share:.1f}x")
-        print_row("weighted ridge, 35", platform, dtype, 35 / in_new_process(our_ridge, data, dtype).compiled, "")
-        for backend in backends.get(platform, [])[:1]:
-            seconds = in_new_process(himalaya_ridge, data, dtype, backend, repeats=1).compiled
-            print_row(f"the same in himalaya ({backend})", platform, dtype, 35 / seconds, "")
+        rates[dtype] = in_new_process(product_rate, len(data.y_source), dtype, repeats=0).result
+        # What one factorisation for each fold of a setting would cost, if it ran as fast as a product.
+        plain_seconds = 5 * (len(data.y_source) + len(data.y_target)) ** 3 / 3 / (rates[dtype] * count)
+        for shape in (ONE_STRENGTH, EIGHT_STRENGTHS):
+            sweep, size = in_new_process(our_sweep, data, shape, dtype, repeats=1), np.prod(shape)
+            lead = f"{plain_seconds * size / sweep.compiled:.2f}x Cholesky at the product rate"
+            print_row(f"DITL sweep of {size:,}", dtype, sweep.first, sweep.compiled, size / sweep.compiled, lead)
+        ridge = in_new_process(our_ridge, data, dtype)
+        peers = [
+            in_new_process(himalaya_ridge, data, dtype, name, repeats=1) for name in backends.get(platform, [])[:1]
+        ]
+        lead = "".join(f"{peer.compiled / ridge.compiled:.1f}x himalaya" for peer in peers)
+        print_row("weighted ridge, 35", dtype, ridge.first, ridge.compiled, 35 / ridge.compiled, lead)
+    print("\nProducts, GFLOP/s:", ", ".join(f"{rate / 1e9:,.0f} in {dtype}" for dtype, rate in rates.items()))
     sys.exit(failed)
 
 
