@@ -1,6 +1,7 @@
 """Density ratios beside adapt, skada and densratio: `python -m benchmarks.ratios {accuracy,speed}`.
 
-Install the peers with `pip install skada densratio tensorflow-cpu scikeras cvxopt` and `pip install --no-deps adapt`.
+Install the peers with `pip install skada densratio tensorflow-cpu scikeras cvxopt "numpy<2.6"` and
+`pip install --no-deps adapt`. TensorFlow 2.22 fails to import beside NumPy 2.6.
 """
 
 import argparse
