@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-# Extra requirements for pip, such as jax==0.9.2.
+# Extra requirements for pip, such as jax==0.11.1.
 PINS ?=
 BIN := $(VENV)/bin
 

@@ -34,7 +34,9 @@ def loop_rate(data: TransferSplit, scores: np.ndarray) -> tuple[float, float]:
     """The loop's settings a second, and its median relative difference from our `scores`."""
     *axes, gammas, strengths = grid_of(scores.shape).values()
     parts = np.random.default_rng(0).integers(scores.shape[:3], size=(_PARTS, 3))
-    jobs = (delayed(plain.ditl_scores)(data, *map(np.take, axes, part), gammas, strengths) for part in parts)
+    jobs = (
+        delayed(plain.ditl_scores)(data, *map(np.take, axes, part, strict=True), gammas, strengths) for part in parts
+    )
     seconds, found = zip(*Parallel(-1)(jobs), strict=True)
     return np.size(found) * cpu_count() / sum(seconds), float(np.median(np.abs(found / scores[*parts.T] - 1)))
 

@@ -112,13 +112,12 @@ def test_a_fit_seldom_waits_for_an_accelerator(accelerator, monkeypatch, model, 
         return counting
 
     monkeypatch.setattr(jax, "device_get", counted(device_get))
-    # NumPy reads a CPU's array through its buffer, which Python shows from 3.12 on.
+    # NumPy reads a CPU's array through its buffer.
     for name in ("__array__", "__buffer__", "block_until_ready"):
-        if hasattr(array, name):
-            monkeypatch.setattr(array, name, counted(getattr(array, name)))
+        monkeypatch.setattr(array, name, counted(getattr(array, name)))
     monkeypatch.setattr(array, "_value", property(counted(array._value.fget)))
     assert float(jax.numpy.ones(2).sum()) == len(waits) + 1 == 2
-    assert np.asarray(jax.numpy.ones(2)).sum() == len(waits) or sys.version_info < (3, 12)
+    assert np.asarray(jax.numpy.ones(2)).sum() == len(waits)
     waits.clear()
     model = fitted(model, form)
     assert 0 < len(waits) <= most

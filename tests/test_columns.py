@@ -154,7 +154,7 @@ def test_a_thousand_levels_stay_apart_in_few_columns(rng):
 def test_no_target_label_and_no_rows_own_label_reaches_its_effect(rng):
     (X, y), target = (shops(rng, n, list("abcdefgh"), np.arange(8)) for n in (160, 20))
     before, after = encoded((X, y), target, X), encoded((X, y), (target[0], -target[1]), X)
-    assert all(map(np.array_equal, before, after))
+    assert all(map(np.array_equal, before, after, strict=True))
     # With one row a level, a row's own label would be all that its effect holds.
     X["shop"] = np.r_[X.shop[:120], [f"once{i}" for i in range(40)]]
     own, _, as_new = encoded((X, y), target, X)
@@ -240,7 +240,7 @@ def test_a_dates_unit_zone_and_form_do_not_matter(rng):
         X.when.map(pd.Timestamp.isoformat, na_action="ignore"),
     ):
         other = X.assign(when=when, wait=X.wait.dt.as_unit("ms"))
-        assert all(map(np.array_equal, encoded((other, y), (X_target, y_target), other), expected))
+        assert all(map(np.array_equal, encoded((other, y), (X_target, y_target), other), expected, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,6 @@ def test_default_grids_follow_the_weights_scale(rng, unit):
 
 
 def own_pipeline(last):
-    # scikit-learn 1.7 cannot join sparse columns to a polars frame's.
     encoder = OneHotEncoder(sparse_output=False)
     return make_pipeline(make_column_transformer((encoder, ["shop"]), remainder="passthrough"), last)
 

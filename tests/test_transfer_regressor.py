@@ -44,7 +44,7 @@ def test_a_shuffled_source_is_dropped_and_does_no_harm():
     models = [fit(TransferRegressor(), data._replace(y_source=data.y_source[::-1])) for data in splits]
     assert [model.report().verdict for model in models] == ["unused"] * 6
     without = [TransferRegressor().fit(data.X_target, data.y_target) for data in splits]
-    assert sum(map(error, models, splits)) < 1.05 * sum(map(error, without, splits))
+    assert sum(map(error, models, splits, strict=True)) < 1.05 * sum(map(error, without, splits, strict=True))
 
 
 def test_one_bad_source_does_not_spoil_the_good_ones():
@@ -96,7 +96,11 @@ def test_intervals_cover_and_the_estimate_is_not_flattered():
         low, high = model.predict_interval(data.X_test).T
         covered.append(np.mean((low <= data.y_test) & (data.y_test <= high)))
     assert 0.87 < np.mean(covered) < 0.96
-    assert 0.9 < np.mean([model.report().error for model in models]) / np.mean(list(map(error, models, splits))) < 1.5
+    assert (
+        0.9
+        < np.mean([model.report().error for model in models]) / np.mean(list(map(error, models, splits, strict=True)))
+        < 1.5
+    )
 
 
 def test_intervals_widen_with_the_confidence(model, data):
@@ -252,7 +256,7 @@ def test_one_huge_residual_does_not_decide_the_verdict():
 def test_repeated_target_rows_do_not_flatter_the_report():
     splits = [with_target_rows(make_data(seed=seed), np.tile(np.arange(8), 2)) for seed in range(6)]
     models = [fit(TransferRegressor(), data) for data in splits]
-    assert 0.9 < sum(model.report().error for model in models) / sum(map(error, models, splits)) < 1.8
+    assert 0.9 < sum(model.report().error for model in models) / sum(map(error, models, splits, strict=True)) < 1.8
 
 
 def test_a_large_target(monkeypatch):

@@ -91,7 +91,7 @@ class Calibration(NamedTuple):
     @classmethod
     def of(
         cls, predictions: np.ndarray, noise: np.ndarray, y: np.ndarray, n_scored: int, constants: Constants
-    ) -> "Calibration":
+    ) -> Calibration:
         scale, scales = _fitted_scale(predictions, noise, y, constants)
         skew = n_scored / (n_scored + constants.rows_to_skew)
         return cls((y - predictions[:, 0]) / scales, n_scored, scale, skew)

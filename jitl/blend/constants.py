@@ -103,7 +103,7 @@ class Constants(NamedTuple):
     # Beyond the target's labels, corrected sources with this much of the blend take over whole. Infinity: never.
     trusted_share: float = 0.25
 
-    def among(self, outputs: int) -> "Constants":
+    def among(self, outputs: int) -> Constants:
         """The agreeing rows are a costly and minor member, so several outputs give each a smaller sample."""
         source, target = self.agreeing_rows
         return self._replace(agreeing_rows=(max(source // 2, int(source / outputs**0.5)), target))

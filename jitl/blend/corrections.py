@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from operator import itemgetter
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,12 +15,13 @@ from jitl.blend.linear import linear_ratios
 from jitl.blend.nesting import Nesting
 from jitl.core import Averaged, Priors
 from jitl.core.correction import N_KERNELS, Correction, SourcePosterior, TargetRows, average_corrections, unit_kernels
-from jitl.runtime.hardware import program_jit
+from jitl.core.precision import precise_jit
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import listed, pad, padded_rows, padded_size
 from jitl.runtime.streaming import Stream
 
-_average_corrections, _unit_kernels = program_jit("at_once")(average_corrections), program_jit()(unit_kernels)
+_average_corrections: Any = precise_jit("at_once")(average_corrections)
+_unit_kernels = precise_jit()(unit_kernels)
 
 
 @cache

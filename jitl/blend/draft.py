@@ -61,7 +61,7 @@ class Draft(NamedTuple):
         outside: dict[str, Any],
         constants: Constants,
         start: LearntKernel | None = None,
-    ) -> Job["Draft"]:
+    ) -> Job[Draft]:
         """`start` is a source kernel that all outputs have shaped."""
         source, target = data.source, data.target
         groups, splits, dependence = _folded(data, cv, constants)

@@ -17,7 +17,7 @@ class Events(NamedTuple):
     scarcity: np.ndarray  # (sets,): 1 for a training set without an event, and 0 for one with plenty or unlike labels
 
     @classmethod
-    def of(cls, y_source: np.ndarray, y: np.ndarray, masks: np.ndarray, constants: Constants) -> "Events | None":
+    def of(cls, y_source: np.ndarray, y: np.ndarray, masks: np.ndarray, constants: Constants) -> Events | None:
         """None unless most of the source's labels are its least or its greatest."""
         if not len(y_source) or not np.ptp(y_source):
             return None

@@ -18,16 +18,16 @@ from jitl.blend.views import View
 from jitl.core.agreement import agreeing_fits
 from jitl.core.correction import SourcePosterior
 from jitl.core.learnt_kernel import Covariance, LearntBasis, LearntKernel, learn_on_each
+from jitl.core.precision import precise_jit
 from jitl.data.domain import Domain, sampled_rows
 from jitl.data.record import Rows
 from jitl.estimators.checks import checked_centres
-from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job, finished, side_by_side
 from jitl.runtime.padding import pad, padded_rows
 from jitl.runtime.streaming import Stream
 
-_agreeing_fits = program_jit("at_once")(agreeing_fits)
-_learn_on_each = program_jit("steps", "at_once")(learn_on_each)
+_agreeing_fits: Any = precise_jit("at_once")(agreeing_fits)
+_learn_on_each: Any = precise_jit("steps", "at_once")(learn_on_each)
 
 
 def pilot_rows(count: int, constants: Constants) -> np.ndarray:
@@ -88,7 +88,7 @@ class Fitter(NamedTuple):
         rows = yield from side_by_side(guess(self.target.X, self.target.table) for guess in guesses)
         labels, masks, found = [guess.view.label_warp(self.target.y) for guess in guesses], self.nesting.masks, []
         fits = yield from (
-            side_by_side(map(self._learnt_correction, rows, labels))
+            side_by_side(map(self._learnt_correction, rows, labels, strict=True))
             if len(self.pilot)
             else fit_corrections(
                 [*zip(rows, labels, posteriors, strict=True)], self.nesting, self.stream, self.constants, self.collinear
@@ -143,7 +143,7 @@ class Fitter(NamedTuple):
     def agreeing(self, view: View, Z: np.ndarray, z: np.ndarray) -> Job[tuple[JointMember, np.ndarray, np.ndarray]]:
         """The member, its predictions, and every source row's weight, with a mean of 1."""
         Z_target, z_target, dtype = view.features(self.target.X), view.label_warp(self.target.y), self.stream.dtype
-        borrowed, own = map(sampled_rows, (len(z), len(z_target)), self.constants.agreeing_rows)
+        borrowed, own = map(sampled_rows, (len(z), len(z_target)), self.constants.agreeing_rows, strict=True)
         source = Domain(Z[borrowed], z[borrowed], np.ones(len(borrowed))).padded()
         target = Domain(Z_target[own], z_target[own], np.ones(len(own))).padded()
         masks = np.array([pad(mask[own], len(target.y)) for mask in self.nesting.masks])

@@ -30,14 +30,14 @@ class Forest(NamedTuple):
     value: np.ndarray
 
     @classmethod
-    def grown(cls, X: np.ndarray, y: np.ndarray, count: int, leaf_rows: int, threads: int = 1) -> "Forest":
+    def grown(cls, X: np.ndarray, y: np.ndarray, count: int, leaf_rows: int, threads: int = 1) -> Forest:
         """Extra trees, for standardised labels."""
         trees = ExtraTreesRegressor(count, min_samples_leaf=leaf_rows, random_state=0, n_jobs=threads)
         # Labels on a binary grid add up exactly, so that tied splits fall the same way in any units.
         return cls.of(trees.fit(X, (y * 2**16).round() / 2**16))
 
     @classmethod
-    def of(cls, ensemble: Any) -> "Forest":
+    def of(cls, ensemble: Any) -> Forest:
         trees = [estimator.tree_ for estimator in ensemble.estimators_]
         counts = np.array([tree.node_count for tree in trees])
         roots, size = counts.cumsum() - counts, 4 ** int(np.ceil(np.log2(counts.sum()) / 2))

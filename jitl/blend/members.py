@@ -14,17 +14,17 @@ from jitl.blend.forest import Forest
 from jitl.blend.views import View
 from jitl.core.correction import Correction, corrected, corrected_deviation
 from jitl.core.learnt_kernel import LearntBasis
+from jitl.core.precision import precise_jit
 from jitl.data.record import Rows
 from jitl.data.table import Table
 from jitl.estimators.outside import seeded_clone
 from jitl.runtime.blocks import in_blocks
-from jitl.runtime.hardware import bulk_jit
 from jitl.runtime.jobs import Job, fetching, side_by_side
 
-_corrected, _corrected_deviation = bulk_jit()(corrected), bulk_jit()(corrected_deviation)
+_corrected, _corrected_deviation = precise_jit()(corrected), precise_jit()(corrected_deviation)
 
 
-@bulk_jit()
+@precise_jit()
 def _expanded(X: Array, basis: LearntBasis, dual: Array) -> Array:
     return (basis(X) * dual).sum(axis=1)
 
@@ -52,7 +52,7 @@ class SourceModel(NamedTuple):
     view: View
     process: Process | None = None
     trees: Forest | None = None
-    outside: "UserModel | None" = None
+    outside: UserModel | None = None
 
     def __call__(self, X: np.ndarray, table: Table) -> Job[np.ndarray]:
         """The view's features, then the guess, which is 0 without a source."""
@@ -105,7 +105,7 @@ class UserModel(NamedTuple):
     def takes_domains(self) -> bool:
         return has_fit_parameter(self.model, "sample_domain")
 
-    def fitted(self, rows: Rows, **more: Any) -> "UserModel":
+    def fitted(self, rows: Rows, **more: Any) -> UserModel:
         X = rows.table.as_given() if self.reads_table else rows.X
         return self._replace(model=seeded_clone(self.model, 0).fit(X, rows.y, **more))
 

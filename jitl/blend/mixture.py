@@ -27,7 +27,7 @@ class Mixture(NamedTuple):
         y: np.ndarray,
         scarcity: np.ndarray,
         constants: Constants,
-    ) -> "Mixture":
+    ) -> Mixture:
         """`scarcity` (sets,) is that of events: held-out rows without one cannot tell members apart."""
         if failed := [c.name for c in candidates if not np.isfinite(c.predictions[..., 0]).all()]:
             raise ValueError(f"The member(s) {failed} are singular to working precision: try dtype='float64'.")

@@ -33,7 +33,7 @@ class Nesting(NamedTuple):
     outer: list[Layer]
 
     @classmethod
-    def of(cls, splits: Sequence[Split], scored: np.ndarray) -> "Nesting":
+    def of(cls, splits: Sequence[Split], scored: np.ndarray) -> Nesting:
         """Only the rows where `scored` (M,) is True are ever tested."""
         count, known = len(scored), dict[bytes, int]()
         pairs = [tuple(np.bincount(rows, minlength=count) > 0 for rows in split) for split in splits]
@@ -90,7 +90,7 @@ class Stacking(NamedTuple):
     temperature: np.ndarray  # (sets,)
     known: dict[int, np.ndarray]  # the shares that have been found, by a layer's training set
 
-    def among(self, members: np.ndarray) -> "Stacking":
+    def among(self, members: np.ndarray) -> Stacking:
         return self._replace(predictions=self.predictions[members], prior=self.prior[members], known={})
 
     def shares(self, layer: Layer) -> np.ndarray:

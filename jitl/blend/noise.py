@@ -20,7 +20,7 @@ class SourceNoise(NamedTuple):
     trees: Forest
 
     @classmethod
-    def of(cls, view: View, source: Source, constants: Constants) -> "SourceNoise":
+    def of(cls, view: View, source: Source, constants: Constants) -> SourceNoise:
         rows, residuals = source.rows.rows(source.learnt.rows), source.learnt.residuals
         inputs, sizes = np.c_[view.features(rows.X), view.label_warp(rows.y) - residuals], np.abs(residuals)
         sizes = sizes + constants.least_noise * sizes.mean()

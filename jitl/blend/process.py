@@ -1,6 +1,6 @@
 """A Gaussian process with a learnt kernel, on any number of rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,16 +9,16 @@ from jax import Array, lax
 from jitl.blend.constants import Constants
 from jitl.core import learn_kernel, nystrom_dual, nystrom_features, regress_on_source
 from jitl.core.learnt_kernel import Covariance, LearntBasis, LearntKernel
+from jitl.core.precision import precise_jit
 from jitl.data.centres import sampled_centres
 from jitl.data.domain import sampled_rows
-from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf, chunks_of, pad, padded_rows, padded_size
 from jitl.runtime.streaming import Stream, low_rank_numbers
 
 # Sets of weights that share one pass over the rows.
 _LANES = 4
-_learn_kernel = program_jit()(learn_kernel)
+_learn_kernel: Any = precise_jit()(learn_kernel)
 
 
 class Learnt(NamedTuple):
@@ -59,14 +59,14 @@ def shared_kernel(
     return _learn_kernel(*(array.astype(dtype) for array in arrays), None)[0]
 
 
-@program_jit()
+@precise_jit()
 def _exact(basis: LearntBasis, Y: Array, weights: Array, probes: Array) -> Array:
     rows = jnp.vstack([basis.centres, probes])
     K, Y = basis.covariance(rows, rows), jnp.pad(Y, ((0, len(probes)), (0, 0)))
     return lax.map(lambda lane: regress_on_source(K, Y, lane, basis.covariance.kernel.noise), weights.T)
 
 
-@program_jit()
+@precise_jit()
 def _low_rank(basis: LearntBasis, whitening: Array, moments: Array, probes: Array) -> Array:
     gram, right = jnp.split(moments[: len(whitening)], [len(whitening)], axis=1)
     if len(probes):

@@ -110,7 +110,7 @@ class TransferRegressor(SeveralOutputs, WeightingEstimator):
             # The user's models may not be safe to call from several threads.
             threads = 1 if outside else Hardware.one_device().policy.threads
             jobs = (Draft.of(data, *options) for data in outputs)
-            drafts = finished(side_by_side(map(_named, names or [None], jobs), threads))
+            drafts = finished(side_by_side(map(_named, names or [None], jobs, strict=True), threads))
             coefficients, held_out = borrowing(drafts)
             attributes = [draft.attributes(found) for draft, found in zip(drafts, held_out, strict=True)]
         for own, found, data in zip(copies, attributes, outputs, strict=True):

@@ -74,7 +74,7 @@ class TransferReport:
         source_shares: dict[int, float],
         labels_vary: bool = True,
         dependence: str = "",
-    ) -> "TransferReport":
+    ) -> TransferReport:
         """`residuals` (2, n) are the blend's and the target's alone. `rows` names the target row of each."""
         units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
         size = float(np.abs(residuals).max()) or 1

@@ -33,7 +33,7 @@ class Warp(NamedTuple):
     unit: np.ndarray
 
     @classmethod
-    def of(cls, domains: list[np.ndarray], straighten: bool, units: np.ndarray | None = None) -> "Warp":
+    def of(cls, domains: list[np.ndarray], straighten: bool, units: np.ndarray | None = None) -> Warp:
         """Each domain (rows, columns) counts equally in the unit, which is infinite for a constant.
 
         The encoding's `units`, where it has any, stay as they are.

@@ -129,7 +129,7 @@ class Problem(NamedTuple):
     notation: dict[str, str]
 
     @classmethod
-    def of(cls, estimator: Any, sheets: list[Sheet], options: Namespace) -> "Problem":
+    def of(cls, estimator: Any, sheets: list[Sheet], options: Namespace) -> Problem:
         sheets = list(map(training_rows, sheets))
         method, counts, y = type(estimator).__name__, [len(sheet.cells) for sheet in sheets], None
         data, used = {"sample_domain": np.repeat([*range(len(sheets) - 1), -1], counts)}, np.ones(sum(counts), bool)

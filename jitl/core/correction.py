@@ -89,7 +89,7 @@ class Correction(NamedTuple):
 
 
 def corrected(rows: Array, correction: Correction) -> Array:
-    terms = map(jnp.multiply, correction.anchor.matrices(rows)[0], correction.coefficients)
+    terms = map(jnp.multiply, correction.anchor.matrices(rows)[0], correction.coefficients, strict=True)
     return reduce(jnp.add, terms).sum(axis=1) + correction.offset
 
 
@@ -98,7 +98,7 @@ def corrected_deviation(rows: Array, correction: Correction) -> Array:
     anchor, variances = correction.anchor, correction.variances
     new, old = anchor.matrices(rows)[1], anchor.inputs(anchor.rows, anchor.bands)
     amplitudes = variances[:-1] if anchor.source is None else jnp.delete(variances[:-1], _UNEXPLAINED)
-    kernel = reduce(Kernel.__add__, map(Kernel.__mul__, anchor.kernels(), amplitudes))
+    kernel = reduce(Kernel.__add__, map(Kernel.__mul__, anchor.kernels(), amplitudes, strict=True))
     return _deviations(kernel(old, old), kernel(old, new), kernel.diagonal(new), variances[-1], anchor.present)
 
 

@@ -24,26 +24,26 @@ class Kernel:
     def diagonal(self, X: Array) -> Array:
         return jax.vmap(lambda row: self(row, row)[0, 0])(X[:, None])
 
-    def _joined(self, operation: Callable[[Array, ArrayLike], Array], other: "Kernel | ArrayLike") -> "Kernel":
+    def _joined(self, operation: Callable[[Array, ArrayLike], Array], other: Kernel | ArrayLike) -> Kernel:
         return Kernel(lambda X, Y: operation(self(X, Y), other(X, Y) if isinstance(other, Kernel) else other))
 
-    def __add__(self, other: "Kernel | ArrayLike") -> "Kernel":
+    def __add__(self, other: Kernel | ArrayLike) -> Kernel:
         return self._joined(jnp.add, other)
 
-    def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
+    def __mul__(self, other: Kernel | ArrayLike) -> Kernel:
         return self._joined(jnp.multiply, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def on(self, columns: slice | list[int]) -> "Kernel":
+    def on(self, columns: slice | list[int]) -> Kernel:
         """The kernel of these columns alone."""
         return Kernel(lambda X, Y: self(X[:, columns], Y[:, columns]))
 
-    def stretched(self, length_scale: ArrayLike) -> "Kernel":
+    def stretched(self, length_scale: ArrayLike) -> Kernel:
         """With one length scale, or one for each column."""
         return Kernel(lambda X, Y: self(*(rows / jnp.asarray(length_scale).reshape(1, -1) for rows in (X, Y))))
 
-    def additive(self) -> "Kernel":
+    def additive(self) -> Kernel:
         """The sum of this kernel on each column alone."""
 
         def matrix(X: Array, Y: Array) -> Array:

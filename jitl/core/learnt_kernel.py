@@ -26,7 +26,7 @@ class LearntKernel(NamedTuple):
     variances: Array  # (3,): of the Gaussian term, the exponential term and the noise
 
     @classmethod
-    def isotropic(cls, X: Array) -> "LearntKernel":
+    def isotropic(cls, X: Array) -> LearntKernel:
         """The prior's centre, at which the rows of X vary by 1 in all."""
         relevance = jnp.full(X.shape[1], -jnp.log(X.var(axis=0).sum().clip(min=1)) / 2)
         return cls(relevance, relevance - 1, jnp.log(jnp.array([0.5, 0.15, 0.15], X.dtype)))

@@ -46,7 +46,7 @@ def lower_moments(columns: Array, weights: Array) -> list[Array]:
 
 
 def symmetric(strips: list[Array]) -> Array:
-    """By blocks: jax 0.9 can take hours to compile a choice between a matrix and its transpose."""
+    """By blocks, because XLA has taken hours to compile a choice between a matrix and its transpose."""
     return jnp.vstack(
         [
             jnp.hstack([strip, *(below[:, start:stop].T for below in strips[index + 1 :])])

@@ -3,18 +3,14 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T")
 
-
-def precise_jit(*static: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def precise_jit[**P, R](*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """`jax.jit` with the named arguments static and matrix products at full precision.
 
     By default GPUs and TPUs round float32 products to 10 or 7 bits, which makes kernel matrices indefinite.
@@ -29,12 +25,12 @@ def precise_jit(*static: str, **options: Any) -> Callable[[Callable[P, R]], Call
             with nullcontext() if floats == {8} else jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return cast(Callable[P, R], jax.jit(precise, static_argnames=static, **options))
+        return cast(Callable[P, R], jax.jit(precise, static_argnames=static))
 
     return decorate
 
 
-def promoted(tree: T) -> T:
+def promoted[T](tree: T) -> T:
     """The same arrays in one floating dtype, which loops need."""
     dtype = jnp.result_type(float, *jax.tree.leaves(tree))
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)

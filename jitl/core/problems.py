@@ -18,7 +18,7 @@ class NonNegativeRidge(NamedTuple):
     y: Array
     gamma: Array | float
 
-    def on_rows(self, mask: Array) -> "NonNegativeRidge":
+    def on_rows(self, mask: Array) -> NonNegativeRidge:
         """The problem on the rows that `mask` keeps, in the same shapes."""
         return self._replace(A=jnp.where(mask[:, None], self.A, 0), y=jnp.where(mask, self.y, 0))
 
@@ -63,7 +63,7 @@ class MixtureLikelihood(NamedTuple):
     L: Array
     share: Array
 
-    def on_rows(self, mask: Array) -> "MixtureLikelihood":
+    def on_rows(self, mask: Array) -> MixtureLikelihood:
         """The problem on the rows that `mask` keeps, in the same shapes."""
         share = jnp.where(mask, self.share, 0)
         return MixtureLikelihood(jnp.where(mask[:, None], self.L, 1), safe_divide(share, share.sum()))

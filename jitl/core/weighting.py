@@ -39,7 +39,7 @@ def weight_function(Z: Array, Z_source: Array, alpha: Array, eta: ArrayLike) -> 
     return gaussian_kernel(Z, Z_source, eta) @ alpha
 
 
-# jax 0.9 squares the denominator for its own derivative, which underflows in float32.
+# jax 0.11 squares the denominator for its own derivative, which underflows in float32.
 _quotient = jax.custom_jvp(lambda top, bottom: top / bottom)
 _quotient.defjvps(lambda move, _, __, bottom: move / bottom, lambda move, value, _, bottom: -value * (move / bottom))
 

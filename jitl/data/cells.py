@@ -26,7 +26,7 @@ class Cells(NamedTuple):
     zones: dict[int, str | None]  # by column: the clock that its dates are read on
 
     @classmethod
-    def of(cls, tables: Sequence[Table]) -> "Cells":
+    def of(cls, tables: Sequence[Table]) -> Cells:
         """Tables with the same columns, each of which is of one kind in all. The last one's time zone counts."""
         numbers = [table.plain_numbers() for table in tables]
         kinds, zones = ["number"] * len(tables[0].places), {}
@@ -37,12 +37,12 @@ class Cells(NamedTuple):
         return cls._filled(tables, numbers, tuple(kinds), zones)
 
     @classmethod
-    def like(cls, table: Table, kinds: tuple[str, ...], zones: Mapping[int, str | None]) -> "Cells":
+    def like(cls, table: Table, kinds: tuple[str, ...], zones: Mapping[int, str | None]) -> Cells:
         """A new table, read as those of a fit were."""
         return cls._filled([table], [table.plain_numbers()], kinds, dict(zones))
 
     @classmethod
-    def _filled(cls, tables: Sequence[Table], numbers: list, kinds: tuple[str, ...], zones: dict) -> "Cells":
+    def _filled(cls, tables: Sequence[Table], numbers: list, kinds: tuple[str, ...], zones: dict) -> Cells:
         matrices, spellings = [], {position: dict[str, int]() for position in positions_of(kinds, "category")}
         for table, (matrix, typed) in zip(tables, numbers, strict=True):
             others = np.flatnonzero(~typed | (np.array(kinds) != "number")).tolist()
@@ -112,8 +112,6 @@ def _check_text(table: Table, position: int, with_numbers: Table | None) -> None
 
 def _read(column: pd.Series, kind: str, zone: str | None, spellings: dict[str, int] | None) -> np.ndarray | float:
     if spellings is not None:
-        # pandas 2.2 gives the gaps of an Arrow dictionary no code.
-        column = column.astype(object) if isinstance(column.dtype, pd.ArrowDtype) and column.hasnans else column
         codes, values = pd.factorize(column, use_na_sentinel=False)
         return np.array([spellings.setdefault(spelled(value), len(spellings)) for value in values.tolist()])[codes]
     if kind == "unused" or column.isna().all():

@@ -92,7 +92,7 @@ class _Matches(NamedTuple):
     in_target: np.ndarray
 
     @classmethod
-    def of(cls, hashes: np.ndarray, n_source: int) -> "_Matches":
+    def of(cls, hashes: np.ndarray, n_source: int) -> _Matches:
         which = pd.factorize(hashes)[0]
         return cls(which, *(np.bincount(part, minlength=which.max() + 1) for part in np.split(which, [n_source])))
 

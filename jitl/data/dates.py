@@ -94,7 +94,7 @@ class Calendar(NamedTuple):
     cycles: tuple[str, ...]
 
     @classmethod
-    def of(cls, domains: Sequence[np.ndarray], zone: str | None, must_overlap: bool) -> "Calendar":
+    def of(cls, domains: Sequence[np.ndarray], zone: str | None, must_overlap: bool) -> Calendar:
         """Weights can bridge only what both domains cover, so a target from another period then has no trend."""
         known = [days[~np.isnan(days)] for days in domains if not np.isnan(days).all()]
         if not known:

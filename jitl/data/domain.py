@@ -14,10 +14,10 @@ class Domain(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
 
-    def rows(self, which: np.ndarray | slice) -> "Domain":
+    def rows(self, which: np.ndarray | slice) -> Domain:
         return Domain(*(values[which] for values in self))
 
-    def padded(self) -> "Domain":
+    def padded(self) -> Domain:
         """Padding has weight 0."""
         size = padded_size(len(self.y))
         return Domain(padded_rows(self.X), pad(self.y, size), pad(self.weights, size))

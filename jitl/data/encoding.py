@@ -37,7 +37,7 @@ class Encoding(NamedTuple):
     fences: np.ndarray | None = None  # (3, numeric): models of format 1 read a value outside the first two as the third
 
     @classmethod
-    def of_numbers(cls, columns: list | None, count: int) -> "Encoding":
+    def of_numbers(cls, columns: list | None, count: int) -> Encoding:
         """For a table of numbers without gaps."""
         unset = np.full(count, np.nan)
         return cls(columns, ("number",) * count, unset, np.zeros(0, int), unset, {}, {}, {}, [], [], {})

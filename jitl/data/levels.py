@@ -84,7 +84,7 @@ class Levels(NamedTuple):
     effects: np.ndarray | None = None  # (levels,): on the source's labels, which is one more column
 
     @classmethod
-    def of(cls, spellings: Sequence[str], level: np.ndarray, domains: Sequence[np.ndarray]) -> "Levels":
+    def of(cls, spellings: Sequence[str], level: np.ndarray, domains: Sequence[np.ndarray]) -> Levels:
         """A level's rank is by its largest share of any domain, so that a small target's own levels come first."""
         counts = np.array([np.bincount(level[rows], minlength=level.max() + 1) for rows in domains if len(rows)])
         shares = (counts / counts.sum(axis=1, keepdims=True)).max(axis=0)

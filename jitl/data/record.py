@@ -39,7 +39,7 @@ class Rows:
     def domain(self) -> Domain:
         return Domain(self.X, self.y, self.weights)
 
-    def rows(self, which: Any) -> "Rows":
+    def rows(self, which: Any) -> Rows:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         taken: dict[str, Any] = {name: array[which] for name, array in arrays.items() if isinstance(array, np.ndarray)}
         return replace(self, **taken, table=self.table.rows(which))

@@ -88,7 +88,7 @@ class Scaling(NamedTuple):
     feature_limit: float = np.inf
 
     @classmethod
-    def of(cls, source: Domain, target: Domain, units: np.ndarray, standardize: bool) -> "Scaling":
+    def of(cls, source: Domain, target: Domain, units: np.ndarray, standardize: bool) -> Scaling:
         """`units` are the encoding's."""
         reference = source if source.weights.any() else target
         offset, spread = moments(reference.X, reference.weights)
@@ -102,7 +102,7 @@ class Scaling(NamedTuple):
         return cls(offset, spread, label_offset, label_unit)
 
     @classmethod
-    def pooled(cls, domains: list[np.ndarray], units: np.ndarray, standardize: bool = True) -> "Scaling":
+    def pooled(cls, domains: list[np.ndarray], units: np.ndarray, standardize: bool = True) -> Scaling:
         """For features alone, by the rows of all domains."""
         rows = np.vstack(domains)
         offset, spread = moments(rows, np.ones(len(rows)))

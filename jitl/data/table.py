@@ -44,7 +44,7 @@ class Table:
     index: np.ndarray | None = None  # the rows' positions there; None for all
 
     @classmethod
-    def of(cls, argument: str, X: Any) -> "Table":
+    def of(cls, argument: str, X: Any) -> Table:
         if not is_into_dataframe(X):
             cells = _array_or_frame(argument, X)
             return cls(argument, X, cells, None, np.arange(cells.shape[1]))
@@ -57,11 +57,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.cells if self.index is None else self.index)
 
-    def rows(self, which: np.ndarray | slice) -> "Table":
+    def rows(self, which: np.ndarray | slice) -> Table:
         index = (np.arange(len(self)) if self.index is None else self.index)[which]
         return replace(self, index=index)
 
-    def in_order(self, names: list | None) -> "Table":
+    def in_order(self, names: list | None) -> Table:
         """The columns with these names. One that the table lacks is all gaps."""
         if names is None or self.names is None or names == self.names:
             return self
@@ -92,7 +92,7 @@ class Table:
         numbers[:, typed] = cells.iloc[:, self.places[typed]].to_numpy(float, na_value=np.nan)
         return numbers, typed
 
-    def with_columns(self, columns: dict[int, np.ndarray]) -> "Table":
+    def with_columns(self, columns: dict[int, np.ndarray]) -> Table:
         """A table of the same library, with other values in the columns at some positions."""
         if self.names is None:
             cells = self.as_given().copy()

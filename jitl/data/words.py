@@ -41,7 +41,7 @@ class Words(NamedTuple):
     loadings: np.ndarray  # (terms, columns)
 
     @classmethod
-    def sketch(cls, texts: Sequence[str], terms: list[str]) -> "Words":
+    def sketch(cls, texts: Sequence[str], terms: list[str]) -> Words:
         """Without labels, the main directions of the texts, which vary by 1 in all."""
         counts = occurrences(texts, terms)
         directions = randomized_svd(counts, min(_DIRECTIONS, *counts.shape), random_state=0)[2].T

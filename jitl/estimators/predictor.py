@@ -7,9 +7,9 @@ from jax import Array
 
 from jitl.core import ridge_predict
 from jitl.core.kernels import distances_to_domains
+from jitl.core.precision import precise_jit
 from jitl.data.scaling import Scaling
 from jitl.runtime.blocks import in_blocks
-from jitl.runtime.hardware import bulk_jit
 from jitl.runtime.jobs import finished
 from jitl.runtime.padding import pad
 
@@ -28,7 +28,7 @@ class Predictor(NamedTuple):
         )
 
 
-@bulk_jit()
+@precise_jit()
 def _predict(X: Array, X_source: Array, X_target: Array, sigmas: Array, duals: Array) -> Array:
     return ridge_predict(distances_to_domains(X, X_source, X_target), duals, sigmas)
 

@@ -79,7 +79,7 @@ def train(
         pending = []
         for _ in range(min(_STEPS_PER_CHECK, steps - len(losses))):
             rows = [next(stream) for stream in streams]
-            state, info = step(state, *map(take, samples, rows))
+            state, info = step(state, *map(take, samples, rows, strict=True))
             pending.append((rows[0], info))
         for source_rows, (loss, found, status) in pending:
             losses.append(float(loss))

@@ -106,7 +106,7 @@ class Training(NamedTuple):
     weight_decay: float | None
 
     @classmethod
-    def of(cls, network: Any, n_rows: int) -> "Training":
+    def of(cls, network: Any, n_rows: int) -> Training:
         if not isinstance(network, Network):
             raise TypeError(f"network must be a jitl.Network, such as jitl.Network((64, 64)); got {network!r}.")
         layers, decay = network.layers, network.weight_decay

@@ -18,11 +18,10 @@ from sklearn.svm import OneClassSVM
 from jitl import neural
 from jitl.core import gaussian_kernel, linear_model, squared_distances
 from jitl.core.kernels import gaussian
-from jitl.core.precision import safe_divide
+from jitl.core.precision import precise_jit, safe_divide
 from jitl.data.domain import sampled_rows
 from jitl.neural.flow import Flow, total_surprise, untrained_flows
 from jitl.neural.steps import cosine_adamw
-from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import fetch
 from jitl.runtime.padding import Leaf, pad, padded_rows
 
@@ -63,7 +62,7 @@ class Novelty(NamedTuple):
     threshold: Leaf
 
     @classmethod
-    def of(cls, Z: np.ndarray) -> "Novelty":
+    def of(cls, Z: np.ndarray) -> Novelty:
         svm = OneClassSVM(nu=_NOVEL_SHARE, gamma=1 / Z.shape[1]).fit(Z[sampled_rows(len(Z), _MOST_FILTER_ROWS)])
         support = padded_rows(svm.support_vectors_)
         return cls(support, pad(svm.dual_coef_[0], len(support)), svm.offset_[0])
@@ -79,7 +78,7 @@ class Discrete(NamedTuple):
     effects: np.ndarray  # (columns, columns): from a row to its discrete columns and what they add to the others
 
     @classmethod
-    def of(cls, Z: np.ndarray, ids: np.ndarray, continuous: list[int]) -> "Discrete":
+    def of(cls, Z: np.ndarray, ids: np.ndarray, continuous: list[int]) -> Discrete:
         effects, own = np.eye(Z.shape[1]), np.delete(np.arange(Z.shape[1]), continuous)
         within = Z - np.array([np.bincount(ids, column) / np.bincount(ids).clip(min=1) for column in Z.T]).T[ids]
         effects[continuous] = 0
@@ -92,7 +91,7 @@ class Discrete(NamedTuple):
         return decided, (Z - decided)[:, self.continuous]
 
 
-@program_jit()
+@precise_jit()
 def recombined(flow: Flow, novelty: Novelty, Z: Array, picks: Leaf) -> tuple[Array, Array]:
     """New rows whose component d is that of row picks[:, d] of Z, and which of them pass the filter.
 
@@ -119,7 +118,7 @@ class Fits(NamedTuple):
     residuals: Leaf  # (widths, ridges, M): at every target row
 
 
-@program_jit()
+@precise_jit()
 def _regressions(Z: Array, train: Leaf, new: Array, kept: Leaf, centre: float, sigmas: Array) -> Fits:
     rows, weights = jnp.vstack([Z, new]), jnp.concatenate([train, kept]).astype(Z.dtype)
     # A fixed shuffle, the target's own rows first: sorted rows must not crowd the centres together.

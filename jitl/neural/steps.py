@@ -6,7 +6,7 @@ per example.
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jitl.neural.matching import match_hidden, match_losses
 
 Apply = Callable[[Any, Any], Any]
 Loss = Callable[[Any, Any], Array]
-Optimizer: TypeAlias = optax.GradientTransformation
+type Optimizer = optax.GradientTransformation
 
 
 class TrainState(NamedTuple):

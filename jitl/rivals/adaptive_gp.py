@@ -13,11 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jitl.core import Status, TransferProcess, conditional_deviance, ridge_dual
 from jitl.core.kernels import by_domain, gaussian
+from jitl.core.precision import precise_jit
 from jitl.data.parsing import parse
 from jitl.estimators.base import JitlEstimator, Regressor
 from jitl.estimators.checks import check_choice, checked_dtype, checked_number
 from jitl.estimators.predictor import Predictor
-from jitl.runtime.hardware import Hardware, computing_in, program_jit
+from jitl.runtime.hardware import Hardware, computing_in
 from jitl.runtime.jobs import fetch
 from jitl.tuning.scores import no_usable_setting
 from jitl.weighting.grids import complete_grid
@@ -30,13 +31,13 @@ _LARGEST_NOISE = 100.0
 _IN_LOGS = np.array(TransferProcess(True, False, True, True))
 
 
-@program_jit()
+@precise_jit()
 def _deviance_and_slope(process: TransferProcess, rows: Rows) -> tuple[Array, TransferProcess]:
     present = rows.source_weights, rows.target_weights
     return jax.value_and_grad(conditional_deviance)(process, rows.distances, rows.y, present)
 
 
-@program_jit()
+@precise_jit()
 def _dual(process: TransferProcess, rows: Rows) -> Array:
     K = by_domain(gaussian(rows.distances, process.sigma), len(rows.source_weights), 1.0, process.correlation)
     precisions = rows.source_weights / process.source_noise, rows.target_weights / process.target_noise

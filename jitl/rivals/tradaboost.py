@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing
 from jitl.core import Status, regress_on_source, ridge_dual
 from jitl.core.kernels import distances_to_domains, gaussian
 from jitl.core.linalg import combine_rows
+from jitl.core.precision import precise_jit
 from jitl.data.domain import Split
 from jitl.data.folds import target_splits
 from jitl.data.parsing import parse
@@ -23,7 +24,7 @@ from jitl.estimators.outside import fit_weighted, reads_table, seeded_clone, tak
 from jitl.estimators.predictor import Predictor
 from jitl.rivals.boosting import Fit, Learnt, Stage, stages, weighted_median
 from jitl.runtime.blocks import in_blocks
-from jitl.runtime.hardware import Hardware, bulk_jit, computing_in, program_jit
+from jitl.runtime.hardware import Hardware, computing_in
 from jitl.runtime.jobs import fetch, finished
 from jitl.runtime.padding import pad
 from jitl.tuning.scores import no_usable_setting
@@ -33,14 +34,14 @@ from jitl.weighting.task import Task
 from jitl.weighting.workspace import Workspace
 
 
-@program_jit()
+@precise_jit()
 def _without_source(K: Array, y: Array, source_weights: Array, ridge: float) -> tuple[Array, Array]:
     """The source's regression, and the target's [K, y] less what that explains."""
     n, solved = len(source_weights), regress_on_source(K, y, source_weights, ridge)
     return solved, jnp.column_stack([K[n:, n:], y[n:]]) - K[n:, :n] @ solved
 
 
-@program_jit()
+@precise_jit()
 def _refit(K: Array, solved: Array, remaining: Array, target_weights: Array, ridge: float) -> tuple[Array, Array]:
     target_dual = ridge_dual(remaining[:, :-1], remaining[:, -1], target_weights, ridge)
     dual = jnp.concatenate([solved[:, -1] - combine_rows(target_dual, solved[:, :-1].T), target_dual])
@@ -72,7 +73,7 @@ def _outside_learner(estimator: Any, X: Any, y: np.ndarray, source_weights: np.n
     return fit
 
 
-@bulk_jit()
+@precise_jit()
 def _each_round(X: Array, X_source: Array, X_target: Array, sigmas: Array, duals: Array) -> Array:
     return gaussian(distances_to_domains(X, X_source, X_target), sigmas[0]) @ duals.T
 

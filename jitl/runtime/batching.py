@@ -11,7 +11,8 @@ from jax import Array, lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jitl.runtime.hardware import Hardware, bulk_jit, program_jit
+from jitl.core.precision import precise_jit
+from jitl.runtime.hardware import Hardware
 from jitl.runtime.padding import merged, pack
 from jitl.runtime.threads import overlapped
 
@@ -52,7 +53,7 @@ def map_live(function: Callable[[Any], Any], items: Any, live: Array, vectorise:
 
 @lru_cache(256)
 def compiled_round(
-    program: Callable[..., Any], options: tuple[tuple[str, Hashable], ...], mesh: Mesh, bulk: bool
+    program: Callable[..., Any], options: tuple[tuple[str, Hashable], ...], mesh: Mesh
 ) -> Callable[..., Any]:
     """One batch on each device. Devices never talk to each other, so each leaves its loops as soon as it can."""
 
@@ -67,7 +68,7 @@ def compiled_round(
         return on_each(shared, batch, live)
 
     run.__name__ = program.__name__
-    return (bulk_jit if bulk else program_jit)()(run)
+    return precise_jit()(run)
 
 
 class Batcher:
@@ -117,8 +118,8 @@ class Batcher:
 
         `items` gives the arrays of the items at some indices, and `groups` has one key per item. A batch holds `width`
         items of one group, so its program can compute once what the group shares. `live` is False where the batch is
-        padded, with copies of its first item. The `options` are the program's, but for `bulk`, which picks `bulk_jit`,
-        and `loops_over`, the rows that each step of a long loop passes over.
+        padded, with copies of its first item. The `options` are the program's, but for `loops_over`: the
+        rows that each step of a long loop passes over.
         """
         indices, results = zip(*self.rounds(program, shared, items, groups, width, **options), strict=True)
         return jax.tree.map(lambda *parts: merged(list(zip(indices, parts, strict=True))), *results)
@@ -137,9 +138,9 @@ class Batcher:
         batches = np.pad(batches, ((0, -len(batches) % count), (0, 0)), constant_values=-1)
         firsts: np.ndarray = batches[:, :1].clip(min=0)
         filled: np.ndarray = np.where(batches >= 0, batches, firsts)
-        shared, bulk = self.put(shared), bool(options.pop("bulk", False))
+        shared = self.put(shared)
         at_once = min(self._at_once, self.policy.loops_at_once(options.pop("loops_over", 0)))
-        run_round = compiled_round(program, tuple(options.items()), self.mesh, bulk)
+        run_round = compiled_round(program, tuple(options.items()), self.mesh)
         layouts = batches.reshape(-1, count * width)
         inputs = (
             self.put((items(rows), indices >= 0), split=True)

@@ -83,7 +83,7 @@ class Checkpoint:
         try:
             manifest = json.loads((self.folder / _MANIFEST).read_bytes())
             is_ours, is_newer, saved = manifest["format"] == _FORMAT, manifest["version"] > _VERSION, manifest["sweep"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             is_ours = False
         if not is_ours:
             raise self._refusal(f"has a {_MANIFEST} that is damaged or not jitl's")

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 import jax
 import numpy as np
@@ -14,19 +13,9 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from threadpoolctl import ThreadpoolController
 
-from jitl.core.precision import precise_jit
 from jitl.runtime.memory import check_fits, device_memory, host_memory
 from jitl.runtime.policy import Policy
 from jitl.runtime.settings import standard_settings
-
-# Before 0.10, jax needs to be told to use the CPU's widest vectors, and has an older code generator. That one
-# compiles in two thirds of the time, but some of its loops are several times slower.
-_IS_OLD, _WIDE = jax.__version_info__ < (0, 10), {"xla_cpu_prefer_vector_width": 512}
-#: `precise_jit` for whole programs, which no other jitted function calls. `bulk_jit` suits those of many rows.
-program_jit: Any = partial(
-    precise_jit, compiler_options=_WIDE | {"xla_cpu_use_fusion_emitters": False} if _IS_OLD else None
-)
-bulk_jit: Any = partial(precise_jit, compiler_options=_WIDE if _IS_OLD else None)
 
 
 def default_device() -> jax.Device:
@@ -60,18 +49,18 @@ class Hardware:
     host_memory: int = field(default_factory=host_memory)
 
     @classmethod
-    def one_device(cls) -> "Hardware":
+    def one_device(cls) -> Hardware:
         return cls((default_device(),), device_memory(default_device()))
 
     @classmethod
-    def for_fit(cls, streams: bool) -> "Hardware":
+    def for_fit(cls, streams: bool) -> Hardware:
         """Streamed rows are shared among this process's devices, unless `jax.default_device` names one."""
         if not streams or isinstance(jax.config.jax_default_device, jax.Device):
             return cls.one_device()
         return cls(tuple(jax.local_devices(backend=default_device().platform)), device_memory(default_device()))
 
     @classmethod
-    def all_devices(cls) -> "Hardware":
+    def all_devices(cls) -> Hardware:
         """Every device of every process. All processes must call this, and get the same answer."""
         sizes = [device_memory(default_device()), host_memory()]
         if jax.process_count() > 1:

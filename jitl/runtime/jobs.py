@@ -6,27 +6,26 @@ on the host. Jobs that run side by side share each wait, so an accelerator alway
 
 from collections.abc import Generator, Iterable
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 
 from jitl.runtime.threads import together
 
-T = TypeVar("T")
-Job: TypeAlias = Generator[Any, Any, T]
+type Job[T] = Generator[Any, Any, T]
 
 
-def fetch(arrays: T) -> T:
-    """Wait for the device. The estimators read its results through this alone."""
+def fetch(arrays: Any) -> Any:
+    """Wait for the device, and give NumPy's arrays for JAX's. The estimators read results through this alone."""
     on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays))
     return jax.device_get(arrays) if on_device else arrays
 
 
-def fetching(arrays: T) -> Job[T]:
+def fetching[T](arrays: T) -> Job[T]:
     return (yield arrays)
 
 
-def finished(job: Job[T]) -> T:
+def finished[T](job: Job[T]) -> T:
     """Run a job to its end."""
     arrays = None
     while True:

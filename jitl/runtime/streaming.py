@@ -14,8 +14,9 @@ from jax import Array, lax
 from jitl.core import nystrom_features, nystrom_whitening
 from jitl.core.kernels import distances_to_domains, gaussian
 from jitl.core.nystrom import lower_moments, symmetric
+from jitl.core.precision import precise_jit
 from jitl.runtime.batching import Batcher, map_live
-from jitl.runtime.hardware import Hardware, program_jit
+from jitl.runtime.hardware import Hardware
 from jitl.runtime.padding import Leaf, chunks_of
 
 # A few shapes alone, which bounds the compilations.
@@ -76,7 +77,7 @@ def feature_moments(shared: tuple[Any, Array], blocks: tuple[Array, Array, Array
     return jax.vmap(symmetric)(summed(moments, blocks, live))[None]
 
 
-@program_jit("tame")
+@precise_jit("tame")
 def _whitening(basis: Any, present: Leaf, tame: bool) -> Array:
     return nystrom_whitening(basis(basis.centres), present, tame)
 
@@ -104,7 +105,7 @@ class Stream:
         (items, groups), values = _blocks(X, np.zeros((len(X), 0))), []
         for lanes in chunks_of(np.arange(len(coefficients)), width):
             shared = basis, coefficients[np.resize(lanes, width)].T
-            rounds = self.batcher.rounds(expansions, shared, items, groups, self._width, bulk=len(X) > LARGE_BLOCK)
+            rounds = self.batcher.rounds(expansions, shared, items, groups, self._width)
             # A view would keep the padded lanes in memory.
             parts = [blocks.reshape(-1, width)[:, : len(lanes)].T.copy() for _, blocks in rounds]
             values.append(xp.hstack(parts)[:, : len(X)])
@@ -113,9 +114,7 @@ class Stream:
     def total(self, program: Callable[..., Any], shared: Any, *arrays: Leaf, **options: Hashable) -> Any:
         """The sum of a program's results on blocks of rows. The last array weighs the rows, and is 0 at padding."""
         total, (items, groups) = None, _blocks(*arrays)
-        for _, parts in self.batcher.rounds(
-            program, shared, items, groups, self._width, bulk=len(arrays[0]) > LARGE_BLOCK, **options
-        ):
+        for _, parts in self.batcher.rounds(program, shared, items, groups, self._width, **options):
             part = jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=float), parts)
             total = part if total is None else jax.tree.map(self.xp.add, total, part)
         return total

@@ -8,6 +8,7 @@ from jax import Array
 
 from jitl.core import SOLVERS, squared_distances
 from jitl.core.kernels import gaussian
+from jitl.core.precision import precise_jit
 from jitl.core.ridge import sum_of_models
 from jitl.data.domain import Domain
 from jitl.data.folds import target_splits
@@ -16,7 +17,6 @@ from jitl.data.scaling import Scaling, moments
 from jitl.estimators.checks import check_choice, checked_count, checked_dtype
 from jitl.estimators.predictor import merge_by_width
 from jitl.runtime.blocks import in_blocks
-from jitl.runtime.hardware import bulk_jit
 from jitl.runtime.jobs import finished
 from jitl.shift.evaluator import ShiftStudy
 from jitl.shift.overlap import check_overlap
@@ -26,7 +26,7 @@ from jitl.tuning.grids import with_defaults
 from jitl.tuning.tuner import Model
 
 
-@bulk_jit()
+@precise_jit()
 def _evaluate(X: Array, centres: Array, widths: Array, coefficients: Array) -> Array:
     """The coefficients are those of `Sample.features`."""
     distances, affine = squared_distances(X, centres), coefficients[:, len(centres) :].sum(axis=0)
@@ -43,7 +43,7 @@ class Expansion(NamedTuple):
     coefficients: np.ndarray
 
     @classmethod
-    def of(cls, model: Model, width: str, plan: Plan) -> "Expansion":
+    def of(cls, model: Model, width: str, plan: Plan) -> Expansion:
         merged = merge_by_width(model.settings[width], model.shares, model.fitted[width])
         centres, widths, coefficients = (
             array.astype(plan.study.dtype) for array in (plan.study.X_target[plan.study.padded_centres], *merged)

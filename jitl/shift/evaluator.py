@@ -40,13 +40,13 @@ class ShiftStudy:
     streams: bool = False  # tune on a sample, then fit on all rows in blocks
     final_size: int = 0  # of the square matrices that the estimator solves after the search, if it does
 
-    def with_centres(self, count: int) -> "ShiftStudy":
+    def with_centres(self, count: int) -> ShiftStudy:
         """0 is the exact path. The count itself is the user's on either."""
         final_size = self.final_size if count or not self.final_size else len(self.X_source)
         return replace(self, streams=bool(count), final_size=final_size)
 
     @cached_property
-    def sample(self) -> "ShiftStudy":
+    def sample(self) -> ShiftStudy:
         """The study that tuning runs, whose centres the final fit keeps."""
         if not self.streams:
             return self
@@ -62,7 +62,7 @@ class ShiftStudy:
             streams=False,
         )
 
-    def evaluator(self, hardware: Hardware) -> "ShiftEvaluator":
+    def evaluator(self, hardware: Hardware) -> ShiftEvaluator:
         return ShiftEvaluator(self, hardware)
 
     def target_order(self) -> np.ndarray:
@@ -195,8 +195,8 @@ class ShiftEvaluator(Evaluator):
         _, groups = distinct(settings, method.widths)
         options = {"method": method, "vectorise": self.hardware.policy.vectorises}
         width = self.hardware.policy.width("settings", np.bincount(groups).max(), self._fitting)
-        shared, bulk = (self._samples, np.array(scoring)), sum(len(rows.X) for rows in self._samples[:2]) > LARGE_BLOCK
-        outcome = yield self._stream.batcher.map(evaluate_settings, shared, items, groups, width, bulk=bulk, **options)
+        shared = self._samples, np.array(scoring)
+        outcome = yield self._stream.batcher.map(evaluate_settings, shared, items, groups, width, **options)
         results = [*outcome.coefficients.values(), *([outcome.errors] if scoring else [])]
         finite = np.ones(len(settings), bool)
         for values in results:

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from jitl.core import squared_distances
 from jitl.core.kernels import gaussian
+from jitl.core.precision import precise_jit
 from jitl.core.statistics import squared_mmd_of_rows
 from jitl.data.parsing import Needs, parse
 from jitl.estimators.checks import checked_count
-from jitl.runtime.hardware import bulk_jit, computing_in, widest_dtype
+from jitl.runtime.hardware import computing_in, widest_dtype
 from jitl.runtime.padding import Leaf, padded_rows
 
 _MOST_ROWS, _PERMUTATIONS_AT_ONCE = 2000, 1000
@@ -22,7 +23,7 @@ class ShiftTest(NamedTuple):
     pvalue: float
 
 
-@bulk_jit()
+@precise_jit()
 def _statistics(rows: Leaf, present: Leaf, splits: Leaf) -> Array:
     """Three widths, around the distance between rows, see shifts of several scales."""
     mean_distance = 2 * rows.var(axis=0, where=present[:, None]).sum()

@@ -77,7 +77,7 @@ class Bumps(NamedTuple):
     h: Array
 
     @classmethod
-    def of(cls, samples: Samples, source: Array, target: Array) -> "Bumps":
+    def of(cls, samples: Samples, source: Array, target: Array) -> Bumps:
         return cls(
             source,
             target,

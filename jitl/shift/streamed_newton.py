@@ -17,7 +17,7 @@ from jitl.core.linalg import combine_rows
 from jitl.core.linear_models import LOSSES
 from jitl.core.matching import kmm_dual_loss
 from jitl.core.nystrom import lower_moments, symmetric
-from jitl.runtime.hardware import program_jit
+from jitl.core.precision import precise_jit
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf
 from jitl.runtime.streaming import GaussianBasis, Stream, summed
@@ -97,7 +97,7 @@ def _advanced(state: _Descent, terms: Terms, penalty: Leaf, pull: Leaf, eps: flo
     return jax.tree.map(lambda new, old: xp.where(state.unfinished & ~refused, new, old), taken, shortened)
 
 
-_advanced_on_device = program_jit("eps")(_advanced)
+_advanced_on_device = precise_jit("eps")(_advanced)
 
 
 def _minimise(

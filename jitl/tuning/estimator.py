@@ -50,14 +50,14 @@ class Plan(NamedTuple):
     options: dict[str, Any]
     any_path: bool = True  # False if the user chose the path and its centres
 
-    def with_centres(self, count: int) -> "Plan":
+    def with_centres(self, count: int) -> Plan:
         """0 is the exact path."""
         options = {
             name: value for name, value in (self.options | {LOW_RANK: count}).items() if name != LOW_RANK or count
         }
         return self._replace(study=self.study.with_centres(count), options=options)
 
-    def with_tolerance(self, tolerance: float) -> "Plan":
+    def with_tolerance(self, tolerance: float) -> Plan:
         """A family that solves everything in full has no use for one."""
         if tolerance == TOLERANCE or not hasattr(self.study, "with_tolerance"):
             return self

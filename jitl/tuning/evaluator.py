@@ -18,7 +18,7 @@ class HeldOut(NamedTuple):
     by_row: np.ndarray  # (settings, ...): what the family's vote reads of each held-out row
 
     @classmethod
-    def joined(cls, parts: list["HeldOut"]) -> "HeldOut":
+    def joined(cls, parts: list[HeldOut]) -> HeldOut:
         scores, by_row = zip(*parts, strict=True)
         return cls(Scores.joined(scores), np.concatenate(by_row))
 

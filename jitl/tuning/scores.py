@@ -28,7 +28,7 @@ class Scores(NamedTuple):
     status: np.ndarray  # (settings,)
 
     @classmethod
-    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+    def joined(cls, parts: Sequence[Scores]) -> Scores:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def mean_errors(self) -> np.ndarray:

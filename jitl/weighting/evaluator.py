@@ -10,7 +10,7 @@ import numpy as np
 from jitl.core import Status
 from jitl.data.centres import sample_size
 from jitl.runtime.hardware import Hardware
-from jitl.runtime.jobs import Job, T, fetch, fetching, finished, side_by_side
+from jitl.runtime.jobs import Job, fetch, fetching, finished, side_by_side
 from jitl.runtime.padding import Leaf, completed, merged
 from jitl.tuning.evaluator import Evaluator, HeldOut
 from jitl.tuning.scores import Scores, win_shares
@@ -60,19 +60,19 @@ class Study:
         return self.task.n_centres is not None
 
     @property
-    def sample(self) -> "Study":
+    def sample(self) -> Study:
         """A study with the same scores, which holds only the rows that they read."""
         count = self.task.n_centres
         return self if count is None else replace(self, task=thinned(self.task, sample_size(count))[0])
 
-    def with_centres(self, count: int) -> "Study":
+    def with_centres(self, count: int) -> Study:
         """0 is the exact path."""
         return replace(self, task=replace(self.task, n_centres=count or None))
 
-    def with_tolerance(self, tolerance: float) -> "Study":
+    def with_tolerance(self, tolerance: float) -> Study:
         return replace(self, task=replace(self.task, tolerance=tolerance))
 
-    def evaluator(self, hardware: Hardware) -> "RidgeEvaluator":
+    def evaluator(self, hardware: Hardware) -> RidgeEvaluator:
         return RidgeEvaluator(self, hardware)
 
 
@@ -206,7 +206,7 @@ class RidgeEvaluator(Evaluator):
         named = found[0].scores._replace(settings=table({**columns_of(best), **columns_of(alone)}))
         return HeldOut.joined([borrowing, found[0]._replace(scores=named)])
 
-    def _beside_implausibility(self, kernels: Settings, needed: bool, job: Job[T]) -> T:
+    def _beside_implausibility[T](self, kernels: Settings, needed: bool, job: Job[T]) -> T:
         found = finished(side_by_side([job, *([Implausibility.of(self.space, kernels)] if needed else [])]))
         if needed:
             self._implausibility = found[1]

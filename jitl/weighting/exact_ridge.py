@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jitl.core import Evidence
+from jitl.core.precision import precise_jit
 from jitl.core.split_kernel import SplitKernel, split_kernel
 from jitl.runtime.batching import rows_of
-from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf, completed, pack, pad, padded_size, unpack
 from jitl.tuning.scores import TOLERANCE
@@ -48,7 +48,7 @@ def evidence(space: Workspace, settings: Settings) -> Evidence:
     return _map_factorisations(space, programs.evidence, None, lambda which: (sigma[which], ridge[which]), sigma)
 
 
-@program_jit("rank")
+@precise_jit("rank")
 def _split(rows: Rows, sigma: Array, rank: int) -> SplitKernel:
     present = jnp.concatenate([rows.source_weights, rows.target_weights]) > 0
     return split_kernel(rows.kernel(sigma), present.astype(rows.y.dtype), rank)

@@ -9,11 +9,10 @@ from jax import Array
 
 from jitl.core import gaussian_kernel, nystrom_features
 from jitl.core.elimination import eliminate
-from jitl.core.precision import epsilon
+from jitl.core.precision import epsilon, precise_jit
 from jitl.core.ridge import row_noise
 from jitl.core.split_kernel import SplitFeatures, split_features
 from jitl.runtime.batching import rows_of
-from jitl.runtime.hardware import program_jit
 from jitl.runtime.jobs import Job
 from jitl.runtime.padding import Leaf, chunks_of, completed, merged, pack, padded_rows, padded_size, unpack
 from jitl.runtime.policy import MANY
@@ -34,7 +33,7 @@ _MOST_CONDITIONED_ROWS = 512
 _SOLVE_SHARE = 0.08
 
 
-@program_jit()
+@precise_jit()
 def _tamed(X: Array, y: Array, present: Array, dual: Array, sigma: float, ridge: float) -> Array:
     """Coefficients at the centres X that give nearly the same function as `dual`, and look like exact ones.
 
@@ -111,7 +110,7 @@ class _Features:
         )
 
 
-@program_jit("rank")
+@precise_jit("rank")
 def _split(basis: GaussianBasis, whitening: Array, X: Array, present: Array, rank: int) -> SplitFeatures:
     return split_features(nystrom_features(basis(X), whitening), present, rank)
 
@@ -131,9 +130,8 @@ class LowRankRidge(Ridge):
         def split(sigma: float, rank: int) -> SplitFeatures:
             X = np.r_[padded_rows(space.task.source.X), padded_rows(space.task.target.X)]
             present = 1.0 * (np.r_[space.source_weights, space.target_weights] > 0)
-            return _split(
-                *space.stream.batcher.put((features(sigma).basis, features(sigma).whitening, X, present)), rank
-            )
+            own, put = features(sigma), space.stream.batcher.put
+            return _split(put(own.basis), put(own.whitening), put(X), put(present), rank)
 
         self.preconditioned = Preconditioned(space, split, columns=size, products=2 * size, direct_steps=size // 2)
 

@@ -75,7 +75,7 @@ class Eliminations(NamedTuple):
     ridges: Leaf  # (S,): the ridges that, each with its own strength, make this source_ridge
 
     @classmethod
-    def of(cls, settings: Settings) -> tuple["Eliminations", np.ndarray]:
+    def of(cls, settings: Settings) -> tuple[Eliminations, np.ndarray]:
         """The items that cover some settings, and the settings' places among their ridges."""
         # Rounding the ratio lets 0.1 / 1 and 0.01 / 0.1 share a factorisation.
         ratios = table(

@@ -35,7 +35,7 @@ class Implausibility(NamedTuple):
     costs: dict[tuple[float, float], float]
 
     @classmethod
-    def of(cls, space: Workspace, kernels: Settings) -> Job["Implausibility"]:
+    def of(cls, space: Workspace, kernels: Settings) -> Job[Implausibility]:
         target, _ = thinned(replace(space.task.without_source().whole(), n_centres=None), _MOST_EVIDENCE_ROWS)
         deviance, degrees_of_freedom = yield evidence(Workspace(target, space.hardware), kernels)
         costs = np.asarray(deviance + _COST_PER_DEGREE * degrees_of_freedom, float) / len(target.target.y)

@@ -43,12 +43,12 @@ class Task:
             return self.source, self.target
         return self.source.rows(self.centres[0]), self.target.rows(self.centres[1])
 
-    def without_source(self) -> "Task":
+    def without_source(self) -> Task:
         """It is exact where every target row would be a centre, which gives the same answers sooner."""
         few = self.n_centres is None or len(self.target.y) <= self.n_centres
         return replace(self, source=self.source.rows(slice(0)), n_centres=None if few else self.n_centres, centres=None)
 
-    def whole(self) -> "Task":
+    def whole(self) -> Task:
         """The task whose single fold trains on every row."""
         return replace(self, splits=[(np.arange(len(self.target.y)), np.arange(0))])
 

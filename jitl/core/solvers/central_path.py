@@ -19,7 +19,7 @@ class Point(NamedTuple):
     positive: Array  # other variables that must stay positive
     free: Array
 
-    def moved(self, move: "Point", fraction: float) -> "Point":
+    def moved(self, move: Point, fraction: float) -> Point:
         """Take the whole move, or that fraction of the way to the boundary."""
         shrink = (-jnp.concatenate(move[:3]) / jnp.concatenate(self[:3])).max()
         length = fraction / jnp.maximum(shrink, fraction)

@@ -28,7 +28,7 @@ class Range(NamedTuple):
         values = values[~np.isnan(values)] if self.gaps else values
         return not values.size or (self.low <= float(values.min()) and float(values.max()) <= self.high)
 
-    def or_nan(self) -> "Range":
+    def or_nan(self) -> Range:
         return self._replace(text=f"{self.text}, or NaN", gaps=True)
 
 
@@ -48,11 +48,11 @@ class Place(NamedTuple):
     """Where a value is: its path, and the fields and the known sizes of the part that holds it."""
 
     path: str
-    schema: Mapping[str, "Kind"]
+    schema: Mapping[str, Kind]
     fields: dict[str, Any]
     sizes: dict[str, int]
 
-    def at(self, step: str) -> "Place":
+    def at(self, step: str) -> Place:
         return self._replace(path=self.path + step)
 
     def require(self, condition: Any, demand: str) -> None:
@@ -90,7 +90,7 @@ class Kind(NamedTuple):
     fields: dict[str, Check]  # checked in this order
     rule: Callable[[Part, Place], None] | None = None  # what must then hold between them
     is_estimator: bool = False
-    several: "Kind | None" = None  # what an estimator is instead, if it has the field `outputs`
+    several: Kind | None = None  # what an estimator is instead, if it has the field `outputs`
 
 
 def array(shape: str, within: Range = FINITE, dtypes: str = "float32 float64") -> Check:

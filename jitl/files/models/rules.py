@@ -38,7 +38,7 @@ def encoding(part: Part, place: Place) -> None:
 def calendar(part: Part, place: Place) -> None:
     try:
         pd.Timestamp(0, tz=part.fields["zone"])
-    except (ValueError, LookupError, OSError):
+    except ValueError, LookupError, OSError:
         place.require(False, f"have a time zone that this machine knows, not {part.fields['zone']!r}")
 
 

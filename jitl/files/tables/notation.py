@@ -23,11 +23,11 @@ class Notation(NamedTuple):
         return json.dumps({name: value for name, value in self._asdict().items() if value}, separators=(",", ":"))
 
     @classmethod
-    def loads(cls, text: str) -> "Notation":
+    def loads(cls, text: str) -> Notation:
         try:
             notation = cls(**json.loads(text))
             sound = notation.order in ("", *ORDERS) and notation.decimal in ("", ".", ",") and notation.size >= 0
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             sound = False
         if not sound:
             raise ValueError(f"The model file is damaged: {text!r} does not say how a column was written.")

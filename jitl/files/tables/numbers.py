@@ -40,7 +40,7 @@ class Readings(NamedTuple):
     unit: str = ""  # a currency or percent sign
 
     @classmethod
-    def of(cls, cells: pd.Series) -> "Readings":
+    def of(cls, cells: pd.Series) -> Readings:
         if pd.api.types.is_numeric_dtype(cells):
             numbers = cells.to_numpy(float, na_value=np.nan)
             return cls(dict.fromkeys(".,", numbers), np.isnan(numbers))

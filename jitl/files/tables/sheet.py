@@ -50,7 +50,7 @@ class Sheet:
     decimal: str | None = None  # where the user has said
     date_order: str | None = None  # likewise
 
-    def without(self, rows: np.ndarray) -> "Sheet":
+    def without(self, rows: np.ndarray) -> Sheet:
         return replace(self, cells=self.cells[~rows]) if rows.any() else self
 
     def find(self, name: Any) -> str | None:

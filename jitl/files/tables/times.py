@@ -49,7 +49,7 @@ class Dates(NamedTuple):
     dashed: bool = False
 
     @classmethod
-    def of(cls, text: pd.Series, gaps: np.ndarray) -> "Dates":
+    def of(cls, text: pd.Series, gaps: np.ndarray) -> Dates:
         parts = text.str.extract(DATE)
         day = parts["day"].fillna("").str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True)
         for quarter, month in enumerate(("jan", "apr", "jul", "oct"), 1):

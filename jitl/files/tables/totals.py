@@ -48,7 +48,7 @@ class _Table(NamedTuple):
     named_once: np.ndarray  # and in words that no other row has
     groups: np.ndarray  # codes of the first column of text
 
-    def rows(self, which: np.ndarray) -> "_Table":
+    def rows(self, which: np.ndarray) -> _Table:
         return _Table(*(part[which] for part in self))
 
 

@@ -1,6 +1,5 @@
 """Writes tables in the format that a file's name asks for, with every cell as it came."""
 
-import csv
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -129,14 +128,11 @@ def _defused(cells: pd.Series) -> pd.Series:
 
 def _write_text(header: list[str], columns: list[pd.Series], separator: str, file: IO[Any]) -> None:
     names, *texts = map(_defused, [pd.Series(header, dtype=TEXT), *columns])
-    # Before Python 3.13, a carriage return by itself is not quoted.
-    returns = any(text.str.contains("\r", regex=False).any() for text in (names, *texts))
     pd.concat(texts, axis=1).to_csv(
         file,
         sep=separator,
         header=list(names),
         index=False,
         lineterminator="\n",
-        quoting=csv.QUOTE_ALL if returns else csv.QUOTE_MINIMAL,
         chunksize=10_000,
     )
