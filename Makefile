@@ -8,7 +8,12 @@ BIN := $(VENV)/bin
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --upgrade --editable ".[test,lint,benchmark]" $(PINS)
+	$(BIN)/python -m pip install --quiet --upgrade --editable ".[test]" $(PINS)
+	touch $@
+
+# Only the targets that need them get the other extras. The benchmarks' peers need Python 3.14.
+$(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(PINS)
 	touch $@
 
 demo: $(VENV)/installed
@@ -22,12 +27,12 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
-lint: $(VENV)/installed
+lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/installed
+benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.accuracy
@@ -35,5 +40,5 @@ benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks.diw
 	$(BIN)/python -m benchmarks.scale million
 
-device: $(VENV)/installed
+device: $(VENV)/installed-benchmark
 	$(BIN)/python -m benchmarks.device
