@@ -1,5 +1,7 @@
 """What memory work may take, and where it is charged."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import jax
@@ -103,3 +105,31 @@ def test_kmm_resumed_on_the_exact_path_is_charged_for_all_rows(rng):
     plan.study.evaluator(available)
     with pytest.raises(MemoryError, match="with 4,000 centres"):
         plan.with_centres(0).study.evaluator(available)
+
+
+MANY_PROGRAMS = """
+import pathlib, sys, jax, numpy as np, jitl
+from jitl.runtime import programs
+
+def maps_after_a_fit(limit):
+    programs._MOST_MAPS.write_text(f"{limit}\\n")
+    assert jitl.WeightedKernelRidge(sigma=1, ridge=1).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.5
+    return len(open("/proc/self/maps").readlines())
+
+programs._MOST_MAPS, programs._SECONDS_BETWEEN_COUNTS = pathlib.Path(sys.argv[1]), 0
+X, sine = np.random.default_rng(0).normal(size=(30, 2)), jax.jit(jax.numpy.sin)
+least = maps_after_a_fit(65530)
+for size in range(1, 100):
+    sine(np.ones(size))
+most = maps_after_a_fit(65530)
+print(least, most, maps_after_a_fit(most))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or jax.default_backend() != "cpu", reason="Linux maps the CPU's programs")
+def test_programs_are_dropped_only_near_the_limit_of_memory_maps(tmp_path):
+    output = subprocess.check_output([sys.executable, "-c", MANY_PROGRAMS, tmp_path / "limit"])
+    least, most, after = map(int, output.split())
+    assert most >= least + 99, "each of the 99 programs keeps a map"
+    assert after < (least + most) / 2

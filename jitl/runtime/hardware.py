@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from jitl.runtime.memory import check_fits, device_memory, host_memory
 from jitl.runtime.policy import Policy
+from jitl.runtime.programs import make_room_for_programs
 from jitl.runtime.settings import standard_settings
 
 
@@ -113,6 +114,7 @@ def own_settings(dtype: np.dtype) -> Iterator[None]:
 @contextmanager
 def computing_in(dtype: np.dtype) -> Iterator[None]:
     """`own_settings`, with BLAS on one thread: its idle threads spin, and halve the rate of XLA's."""
+    make_room_for_programs()
     with _lock:
         _limiters.append(_blas().limit(limits=1))
         _release_blas()
