@@ -172,10 +172,12 @@ class RidgeEvaluator(Evaluator):
 
     @property
     def races(self) -> bool:
-        """Whether this is a default search on one domain that is large enough to repay a `race`."""
-        return (
-            not self.space.n_source and self.space.n_rows > _MOST_UNRACED and {"sigma", "ridge"} <= self.study.defaults
-        )
+        """Whether this is a default search on one domain that repays a `race`.
+
+        On the low-rank path each round would pass over the rows again, which costs more than the whole grid's solves.
+        """
+        is_large = self.space.n_rows > _MOST_UNRACED and not self.study.streams
+        return is_large and not self.space.n_source and {"sigma", "ridge"} <= self.study.defaults
 
     def _screened(self, kernels: Settings, sketch: Task | None) -> HeldOut:
         """The source is tried with a shortlist of kernels, from a search under equal weights. The target tries all."""
