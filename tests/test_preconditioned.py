@@ -160,6 +160,9 @@ def test_one_large_domain_races_to_the_winner_of_the_whole_grid(monkeypatch):
     for model, more, expected in zip(models, options, whole, strict=True):
         assert model.fit(X, y, **more).best_params_ == expected.best_params_
         assert len(model.cv_results_["params"]) < 0.75 * len(expected.cv_results_["params"])
+    # Each round of a low-rank race would pass over the rows again.
+    low_rank = WeightedKernelRidge(n_centers=20).fit(X, y)
+    assert len(low_rank.cv_results_["params"]) == len(whole[0].cv_results_["params"])
 
 
 def test_past_the_sample_the_members_need_three_passes(monkeypatch):
