@@ -1,6 +1,6 @@
 """A Gaussian process with a learnt kernel, on any number of rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,6 @@ from jitl.runtime.streaming import Stream, low_rank_numbers
 
 # Sets of weights that share one pass over the rows.
 _LANES = 4
-_learn_kernel: Any = precise_jit()(learn_kernel)
 
 
 class Learnt(NamedTuple):
@@ -43,8 +42,9 @@ def learnt(
     """`learn_kernel` on samples of the rows. Columns are standardised unless `in_units` already."""
     count, steps = min(len(y), constants.kernel_rows), constants.shared_steps[1] if start else constants.kernel_steps
     rows, features, labels, origin, scale = _batches(X, y, in_units, count, range(steps))
-    arrays = features, labels, pad(np.ones(count), rows.shape[1])
-    kernel, gain, residuals = yield _learn_kernel(*(array.astype(stream.dtype) for array in arrays), start)
+    arrays: tuple = features, labels, pad(np.ones(count), rows.shape[1])
+    features, labels, present = (array.astype(stream.dtype) for array in arrays)
+    kernel, gain, residuals = yield learn_kernel(features, labels, present, start)
     covariance = Covariance(kernel, origin.astype(stream.dtype), scale.astype(stream.dtype))
     return Learnt(covariance, float(gain), rows[-1, :count], residuals[:count] * (y.std() or 1))
 
@@ -55,8 +55,8 @@ def shared_kernel(
     """One kernel, on which some outputs take steps in turn. Each has the X, y and `in_units` of `learnt`."""
     count, steps = min(constants.kernel_rows, *(len(y) for _, y, _ in outputs)), range(constants.shared_steps[0])
     batches = [_batches(*outputs[step % len(outputs)], count, range(100 + step, 101 + step))[1:3] for step in steps]
-    arrays = *map(np.concatenate, zip(*batches, strict=True)), pad(np.ones(count), padded_size(count))
-    return _learn_kernel(*(array.astype(dtype) for array in arrays), None)[0]
+    arrays: tuple = *map(np.concatenate, zip(*batches, strict=True)), pad(np.ones(count), padded_size(count))
+    return learn_kernel(*(array.astype(dtype) for array in arrays))[0]
 
 
 @precise_jit()
